@@ -1,0 +1,36 @@
+"""How kernels are compiled.
+
+Kernels are serial and release the GIL; threads are started above them, because numba's own
+parallel mode can abort under Dask's threads. `fastmath` stays off, so that a row's result
+depends neither on its place in an array nor on the processor.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, and keep the machine code on disk."""
+    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+
+
+def step(function: Function) -> Function:
+    """A piece of a kernel: compiled into its callers, and not callable from Python."""
+    compiled = numba.njit(
+        error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
+    return cast(Function, compiled(function))
+
+
+def unsigned(index: Any) -> Any:
+    """Mark an index as not negative, which spares numba's wrap-around test."""
+    return int(index)
+
+
+@numba.extending.overload(unsigned, inline="always")  # type: ignore[untyped-decorator]
+def _compiled_unsigned(index: Any) -> Callable[[Any], Any]:
+    return lambda index: numba.uint64(index)

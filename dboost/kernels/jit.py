@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,11 +27,6 @@ def step(function: Function) -> Function:
     return cast(Function, compiled(function))
 
 
-def unsigned(index: Any) -> Any:
-    """Mark an index as not negative, which spares numba's wrap-around test."""
-    return int(index)
-
-
-@numba.extending.overload(unsigned, inline="always")  # type: ignore[untyped-decorator]
-def _compiled_unsigned(index: Any) -> Callable[[Any], Any]:
-    return lambda index: numba.uint64(index)
+# Marks an index as not negative, which spares numba's wrap-around test. Apply it to the whole
+# index: a sum with a signed integer is signed again.
+unsigned: Any = np.uint64

@@ -1,0 +1,1 @@
+"""Measurements of dboost beside its peers."""

@@ -1,0 +1,100 @@
+"""Running tasks on the threads of this process."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from dboost.data.tasks import Capacity, Partial, Result, Task
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def local_capacity(n_jobs: int | None, memory_limit: int | None) -> Capacity:
+    """By default, every core and half of the memory that this process may use."""
+    from dask.system import CPU_COUNT
+
+    return Capacity(1, n_jobs or CPU_COUNT, memory_limit or _usable_memory() // 2)
+
+
+def _usable_memory() -> int:
+    import psutil
+
+    limits = [int(psutil.virtual_memory().total)]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no such control group, or "max"
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def computed(inputs: Sequence[Any]) -> Sequence[Any]:
+    """The inputs of a task or a part, with the Dask partitions among them computed here."""
+    delayed = sys.modules.get("dask.delayed")
+    if delayed is None or not any(isinstance(item, delayed.Delayed) for item in inputs):
+        return inputs
+    from dask.base import compute
+
+    return tuple(compute(*inputs, scheduler="synchronous", traverse=False))
+
+
+def _run(task: Task[Partial]) -> Partial:
+    return task.function(*computed(task.inputs))
+
+
+class ThreadRunner:
+    """A `Runner` in this process. `on_progress` gets the phase, the tasks done, and their total."""
+
+    def __init__(
+        self, capacity: Capacity, on_progress: Callable[[str, int, int], None] | None = None
+    ) -> None:
+        self._capacity = capacity
+        self._on_progress = on_progress or (lambda phase, done, total: None)
+
+    @property
+    def capacity(self) -> Capacity:
+        return self._capacity
+
+    def map(self, phase: str, tasks: Sequence[Task[Partial]]) -> list[Partial]:
+        return self.reduce(
+            phase,
+            [Task(task.name, lambda task=task: [_run(task)]) for task in tasks],
+            lambda runs: [result for run in runs for result in run],
+            list,
+        )
+
+    def reduce(
+        self,
+        phase: str,
+        tasks: Sequence[Task[Partial]],
+        merge: Callable[[list[Partial]], Partial],
+        finish: Callable[[Partial], Result],
+    ) -> Result:
+        self._on_progress(phase, 0, len(tasks))
+        waiting: list[Partial] = []
+        with closing(self._results(tasks)) as results:
+            for done, result in enumerate(results, start=1):
+                waiting.append(result)
+                if len(waiting) > 8:
+                    waiting = [merge(waiting)]
+                self._on_progress(phase, done, len(tasks))
+        return finish(waiting[0] if len(waiting) == 1 else merge(waiting))
+
+    def _results(self, tasks: Sequence[Task[Partial]]) -> Generator[Partial, None, None]:
+        """Results in task order, with few tasks started ahead, so that few results pile up."""
+        n_threads = min(self._capacity.n_threads, len(tasks))
+        if n_threads <= 1:
+            yield from map(_run, tasks)
+            return
+        pool = ThreadPoolExecutor(n_threads, thread_name_prefix="dboost-read")
+        try:
+            submitted = (pool.submit(_run, task) for task in tasks)
+            started: deque[Future[Partial]] = deque(islice(submitted, 2 * n_threads))
+            while started:
+                yield started.popleft().result()
+                started.extend(islice(submitted, 1))
+        finally:
+            pool.shutdown(cancel_futures=True)

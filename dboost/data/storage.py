@@ -2,11 +2,12 @@
 
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from dboost.errors import DboostError, InputError, StorageError
 
@@ -152,3 +153,11 @@ def _replace_file(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def scratch_file(cache_dir: str | None) -> IO[bytes]:
+    """A private file without a name, which goes when it is closed or the process dies."""
+    with storage_errors(cache_dir or tempfile.gettempdir()):
+        if cache_dir is not None:
+            Path(cache_dir).mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=cache_dir)

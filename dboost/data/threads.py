@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import islice
@@ -41,6 +41,21 @@ def computed(inputs: Sequence[Any]) -> Sequence[Any]:
     return tuple(compute(*inputs, scheduler="synchronous", traverse=False))
 
 
+def run_ahead(
+    function: Callable[[Any], Result], items: Iterable[Any], n_threads: int
+) -> Generator[Result, None, None]:
+    """`map` on threads, which work only a little ahead, so that few results pile up."""
+    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="dboost-read")
+    try:
+        submitted = (pool.submit(function, item) for item in items)
+        started: deque[Future[Result]] = deque(islice(submitted, 2 * n_threads))
+        while started:
+            yield started.popleft().result()
+            started.extend(islice(submitted, 1))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def _run(task: Task[Partial]) -> Partial:
     return task.function(*computed(task.inputs))
 
@@ -75,26 +90,12 @@ class ThreadRunner:
     ) -> Result:
         self._on_progress(phase, 0, len(tasks))
         waiting: list[Partial] = []
-        with closing(self._results(tasks)) as results:
+        n_threads = min(self._capacity.n_threads, len(tasks))
+        results = run_ahead(_run, tasks, n_threads) if n_threads > 1 else (_run(t) for t in tasks)
+        with closing(results):
             for done, result in enumerate(results, start=1):
                 waiting.append(result)
                 if len(waiting) > 8:
                     waiting = [merge(waiting)]
                 self._on_progress(phase, done, len(tasks))
         return finish(waiting[0] if len(waiting) == 1 else merge(waiting))
-
-    def _results(self, tasks: Sequence[Task[Partial]]) -> Generator[Partial, None, None]:
-        """Results in task order, with few tasks started ahead, so that few results pile up."""
-        n_threads = min(self._capacity.n_threads, len(tasks))
-        if n_threads <= 1:
-            yield from map(_run, tasks)
-            return
-        pool = ThreadPoolExecutor(n_threads, thread_name_prefix="dboost-read")
-        try:
-            submitted = (pool.submit(_run, task) for task in tasks)
-            started: deque[Future[Partial]] = deque(islice(submitted, 2 * n_threads))
-            while started:
-                yield started.popleft().result()
-                started.extend(islice(submitted, 1))
-        finally:
-            pool.shutdown(cancel_futures=True)

@@ -30,3 +30,19 @@ def step(function: Function) -> Function:
 # Marks an index as not negative, which spares numba's wrap-around test. Apply it to the whole
 # index: a sum with a signed integer is signed again.
 unsigned: Any = np.uint64
+
+
+def bare_kernel(function: Function) -> Function:
+    """A kernel that allocates nothing, and so needs no reference counts on its slices."""
+    compiled = numba.njit(
+        nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False
+    )
+    return cast(Function, compiled(function))
+
+
+def bare_step(function: Function) -> Function:
+    """A piece of a bare kernel. It may not return an array."""
+    compiled = numba.njit(
+        error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
+    )
+    return cast(Function, compiled(function))

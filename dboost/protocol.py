@@ -1,0 +1,207 @@
+"""What the stage loop asks of the rows, wherever they are held.
+
+The loop and the shards meet only here. A request goes to every host, and the replies are added.
+All sums are exact, so the order of addition and the division of the rows do not matter.
+"""
+
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from dboost.arrays import Array, Floats, Integers, Words
+from dboost.data.binning import Binning
+from dboost.data.blocks import Recipe
+from dboost.data.parts import Part
+from dboost.data.tasks import Capacity, Runner
+from dboost.losses import Loss
+from dboost.metrics import Metric
+from dboost.model.ensemble import Ensemble, Stage
+from dboost.settings import Settings
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """The rows whose hash, in the stream called `name`, lies in [low, high)."""
+
+    name: str  # "validation" or "test"; also the prefix of their metrics in the history
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that stays fixed during one run."""
+
+    settings: Settings
+    loss: Loss
+    metrics: tuple[Metric, ...]
+    binning: Binning
+    n_rows: int
+    largest_weight: float
+    n_classes: int  # 0 unless the loss classifies
+    class_values: Floats | None  # where the rows hold numeric labels and not class indices
+    class_weights: Floats | None
+    holdouts: tuple[Holdout, ...]  # a row in two of them belongs to the later one
+    reads_validation_parts: bool
+    capacity: Capacity
+
+    @property
+    def n_outputs(self) -> int:
+        return self.loss.n_outputs(self.n_classes)
+
+    @property
+    def votes(self) -> bool:
+        return self.settings.method == "adaboost"
+
+    @property
+    def n_trees(self) -> int:
+        """Trees grown for a stage. One voting tree serves all classes."""
+        return 1 if self.votes else self.n_outputs
+
+    @property
+    def n_channels(self) -> int:
+        """Histograms of a node. Voting trees keep the classes apart."""
+        return self.n_classes if self.votes else 1
+
+
+@dataclass(frozen=True, eq=False)
+class Routing:
+    """A forest over bins. Tree t has its root at node t."""
+
+    steps: Array  # see dboost.kernels.routing
+    sides: Words
+    depth: int
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """A grown forest and what it adds to the scores."""
+
+    routing: Routing
+    values: Floats  # [1 or outputs, nodes]
+
+
+@dataclass(frozen=True)
+class Planting:
+    """Put the rows at the roots of a new forest."""
+
+    stage: int
+    n_folds: int  # above 1, each fold gets its own trees, which do not see its rows
+    # With MVS, the gradient size from which a row is always drawn. None keeps the stage's draw.
+    sampling_threshold: float | None
+    previous_record: Mapping[str, float | int] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Histograms:
+    """Move rows one step down, then sum them by bin for some nodes.
+
+    Reply: int64[nodes, channels, (gradient, Hessian, count), bins of `features`].
+    """
+
+    planting: Planting | None
+    routing: Routing
+    moves: bool  # False when the rows already stand at the leaves of `routing`
+    nodes: Integers
+    trees: Integers  # of each node
+    features: Integers
+    scales: tuple[float, float]  # turn gradients and Hessians into integers
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOutSums:
+    """Sum the rows that each fold's trees did not see. Reply: int64[nodes, channels, 3]."""
+
+    routing: Routing
+    scales: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class LeafResiduals:
+    """Summarise the residuals from the scores plus `shift`. Reply: the loss's leaf summary."""
+
+    routing: Routing
+    leaves: Integers  # of each node
+    n_leaves: int
+    shift: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class LineProbe:
+    """Reply: the sums (loss, slope of the loss) at the scores plus `step` times the basis."""
+
+    basis: Basis
+    step: float
+
+
+@dataclass(frozen=True)
+class TargetTotals:
+    """Reply: the sums (weight, weighted target) or (weight, weight of each class...)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Advance:
+    """Add a stage, if there is one; measure; and take the next gradients. Reply: a `Reading`."""
+
+    stage: Stage | None
+    basis: Basis | None  # its values include the stage's weight
+
+
+@dataclass(frozen=True)
+class Reweigh:
+    """Set AdaBoost's row weights to exp(exponent - shift). Reply: their `Largest`."""
+
+    shift: float
+
+
+Request = Histograms | HeldOutSums | LeafResiduals | LineProbe | TargetTotals | Advance | Reweigh
+
+
+@dataclass(frozen=True)
+class Largest:
+    """A maximum that merges by addition, as every part of a reply does. NaN wins."""
+
+    value: float
+
+    def __add__(self, other: "Largest") -> "Largest":
+        return self if self.value >= other.value or self.value != self.value else other
+
+
+# Sums and maxima by name: those of the loss, of the metrics, and of the gradients.
+Reading = dict[str, Any]
+
+
+def combine(first: Any, second: Any) -> Any:
+    """Add two replies, reusing the memory of the first. None is the reply of an idle host."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, dict):
+        return first | {key: combine(first.get(key), part) for key, part in second.items()}
+    if type(first) is tuple:
+        return tuple(combine(a, b) for a, b in zip(first, second, strict=True))
+    if isinstance(first, np.ndarray) and first.flags.writeable:
+        return np.add(first, second, out=first)
+    return first + second
+
+
+class Rows(Protocol):
+    def ask(self, request: Request) -> Any:
+        """The sum of the replies of all parts, each counted exactly once."""
+
+
+class Site(Runner, Rows, Protocol):
+    """Where rows are held and trained on: this process, or a cluster. It serves runs in turn."""
+
+    def hold(self, parts: Sequence[Part], recipe: Recipe) -> None:
+        """Read and bin these parts too."""
+
+    def begin(self, plan: Plan, ensemble: Ensemble) -> None:
+        """Start a run, with every row at the score that `ensemble` gives it."""
+
+    def stages(self) -> Generator[Stage, None, None]:
+        """The run's further stages. Closing the generator stops the run."""
+
+    def close(self) -> None:
+        """Free all rows, threads and files."""

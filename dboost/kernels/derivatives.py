@@ -1,8 +1,10 @@
 """Gradients, Hessians and row losses of the most used losses, each in one vectorised pass."""
 
 from dboost.arrays import Floats
-from dboost.kernels.elementary import exp_of_negative, log1p_of_fraction, log_of
+from dboost.kernels.elementary import exp_as_ratio, log_of, twice_atanh
 from dboost.kernels.jit import kernel, unsigned
+
+_TILE = 512
 
 
 @kernel
@@ -20,15 +22,24 @@ def derive_squared(
 def derive_logistic(
     target: Floats, raw: Floats, gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
-    for i in range(len(target)):
-        sign = 1.0 - 2.0 * target[i]
-        against = sign * raw[i]  # the log odds of the wrong class
-        odds = exp_of_negative(-abs(against))
-        larger = 1.0 / (1.0 + odds)
-        smaller = odds * larger
-        gradients[i] = sign * (larger if against > 0.0 else smaller)
-        hessians[i] = smaller * larger
-        losses[i] = log1p_of_fraction(odds) + (against if against > 0.0 else 0.0)
+    # Three short loops over a tile in the cache: the processor overlaps their iterations, where
+    # in one long loop it waits on each row's chain of dependent operations.
+    for start in range(0, len(target), _TILE):
+        end = min(start + _TILE, len(target))
+        y, scores = target[start:end], raw[start:end]
+        first, second, third = gradients[start:end], hessians[start:end], losses[start:end]
+        for i in range(len(y)):
+            first[i], second[i] = exp_as_ratio(-abs(scores[i]))
+        for i in range(len(y)):
+            less, more = first[i], second[i]  # in proportion to the two classes' probabilities
+            sign = 1.0 - 2.0 * y[i]
+            scale = 1.0 / (less + more)
+            first[i] = sign * (more if sign * scores[i] > 0.0 else less) * scale
+            second[i] = (less * scale) * (more * scale)
+            third[i] = less / (less + 2.0 * more)
+        for i in range(len(y)):
+            against = (1.0 - 2.0 * y[i]) * scores[i]  # the log odds of the wrong class
+            third[i] = twice_atanh(third[i]) + (against if against > 0.0 else 0.0)
 
 
 @kernel
@@ -48,7 +59,8 @@ def derive_softmax(
     for k in range(n_classes):
         scores, powers = gradients[k], hessians[k]
         for i in range(n_rows):
-            power = exp_of_negative(scores[i] - losses[i])
+            numerator, denominator = exp_as_ratio(scores[i] - losses[i])
+            power = numerator / denominator
             powers[i] = power
             totals[i] += power
     for i in range(n_rows):

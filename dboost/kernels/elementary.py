@@ -22,8 +22,19 @@ _ROOT_2 = 1.4142135623730951
 # Adding this rounds to a whole number, which then lies in the lowest bits of the sum.
 _ROUNDER = 1.5 * 2.0**52
 _SMALLEST_NORMAL = 2.0**-1022
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(14))
-_ATANH_SERIES = tuple(2 / (2 * power + 1) for power in range(11))
+# (2 atanh(s) / s - 2) / z in powers of z = s * s, interpolated at Chebyshev's nodes on [0, 1/9].
+_ATANH_SERIES = (
+    0.6666666666666666,
+    0.40000000000014585,
+    0.2857142856710876,
+    0.22222222717427864,
+    0.18181789436132859,
+    0.15385570064958623,
+    0.13314144209654935,
+    0.12001072809590713,
+    0.08800738486144674,
+    0.16164045611943534,
+)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -43,20 +54,16 @@ def _float_of(_context: Any, _bits: Any) -> Any:
 
 
 @step
-def _reduced_exp(x: float) -> tuple[float, int]:
-    """(m, k) such that exp(x) = m * 2**k."""
+def _reduced_exp(x: float) -> tuple[float, float, int]:
+    """(even, odd, k) such that exp(x) = 2**k * (even + odd) / (even - odd), by Padé's [6/6]."""
     rounded = x * (1 / _LN2) + _ROUNDER
     whole = rounded - _ROUNDER
     r = (x - whole * _LN2_HIGH) - whole * _LN2_LOW
-    c = _EXP_SERIES
-    r2 = r * r
-    r4 = r2 * r2
-    # Estrin's grouping keeps the chain of dependent operations short.
-    low = (c[2] + c[3] * r) + (c[4] + c[5] * r) * r2
-    middle = (c[6] + c[7] * r) + (c[8] + c[9] * r) * r2
-    high = (c[10] + c[11] * r) + (c[12] + c[13] * r) * r2
-    series = low + (middle + high * r4) * r4
-    return 1.0 + (r + r2 * series), _bits_of(rounded) - _bits_of(_ROUNDER)
+    z = r * r
+    z2 = z * z
+    even = 1.0 + (z * (5 / 44) + z2 * (1 / 792 + z * (1 / 665280)))
+    odd = r * (0.5 + (z * (1 / 66) + z2 * (1 / 15840)))
+    return even, odd, _bits_of(rounded) - _bits_of(_ROUNDER)
 
 
 @step
@@ -67,29 +74,30 @@ def _power_of_two(exponent: int) -> float:
 
 @step
 def _atanh_tail(s: float) -> float:
-    """2 atanh(s) / s - 2, for |s| up to 0.172."""
+    """2 atanh(s) / s - 2, for |s| up to 1/3. Estrin's grouping keeps the chain short."""
     c = _ATANH_SERIES
     z = s * s
     z2 = z * z
     z4 = z2 * z2
-    low = (c[1] + c[2] * z) + (c[3] + c[4] * z) * z2
-    middle = (c[5] + c[6] * z) + (c[7] + c[8] * z) * z2
-    return z * (low + (middle + (c[9] + c[10] * z) * z4) * z4)
+    low = (c[0] + c[1] * z) + (c[2] + c[3] * z) * z2
+    middle = (c[4] + c[5] * z) + (c[6] + c[7] * z) * z2
+    return z * (low + (middle + (c[8] + c[9] * z) * z4) * z4)
 
 
 @step
-def exp_of_negative(x: float) -> float:
-    """exp(x) for x <= 0. It levels off near 1e-304, clear of the slow subnormal numbers."""
-    mantissa, exponent = _reduced_exp(-700.0 if x < -700.0 else x)
-    return mantissa * _power_of_two(exponent)
+def exp_as_ratio(x: float) -> tuple[float, float]:
+    """A numerator and denominator of exp(x) for x <= 0, so that callers can save a division.
+
+    It levels off near 1e-304, clear of the slow subnormal numbers.
+    """
+    even, odd, exponent = _reduced_exp(-700.0 if x < -700.0 else x)
+    return (even + odd) * _power_of_two(exponent), even - odd
 
 
 @step
-def log1p_of_fraction(x: float) -> float:
-    """log(1 + x) for x from 0 to 1."""
-    halved = x > _ROOT_2 - 1
-    s = (x - (1.0 if halved else 0.0)) / (x + (3.0 if halved else 2.0))
-    return (_LN2 if halved else 0.0) + s * (2.0 + _atanh_tail(s))
+def twice_atanh(s: float) -> float:
+    """log((1 + s) / (1 - s)) for |s| up to 1/3."""
+    return s * (2.0 + _atanh_tail(s))
 
 
 @step
@@ -113,7 +121,8 @@ def _fill_exp(values: Floats, out: Floats) -> None:
     for i in range(len(values)):
         x = values[i]
         x = -746.0 if x < -746.0 else x
-        mantissa, exponent = _reduced_exp(710.0 if x > 710.0 else x)
+        even, odd, exponent = _reduced_exp(710.0 if x > 710.0 else x)
+        mantissa = 1.0 + 2.0 * odd / (even - odd)
         half = exponent >> 1  # two factors reach the subnormal numbers and infinity
         out[i] = mantissa * _power_of_two(half) * _power_of_two(exponent - half)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dboost.arrays import Floats, Integers
-from dboost.kernels.elementary import exp_of_negative, log_of
+from dboost.kernels.elementary import exp_as_ratio, log_of
 from dboost.kernels.jit import kernel, step
 
 _LOG2_E = 1.4426950408889634
@@ -13,7 +13,8 @@ _LOG2_E = 1.4426950408889634
 def _sift_down(keys: Floats, heap: Integers, size: int, row: int) -> None:
     """Put `row` at the top of a heap whose top ranks last, and let it sink."""
     place = 0
-    while (child := 2 * place + 1) < size:
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
         if child + 1 < size and _ranks_before(keys, heap[child], heap[child + 1]):
             child += 1
         if _ranks_before(keys, heap[child], row):
@@ -113,10 +114,10 @@ def _add_pairs(
             lead = sign * (score - other_scores[j])  # of the more relevant row
             stake = abs(gain - other_gains[j]) * (discount - other_discounts[j])
             stake /= 1.0 if tied else 0.01 + abs(lead)
-            odds = exp_of_negative(-abs(lead))
-            larger = 1.0 / (1.0 + odds)
-            pulls[j] = sign * stake * (odds * larger if lead > 0.0 else larger)
-            curvatures[j] = stake * odds * larger * larger
+            less, more = exp_as_ratio(-abs(lead))
+            scale = 1.0 / (less + more)
+            pulls[j] = sign * stake * (less if lead > 0.0 else more) * scale
+            curvatures[j] = stake * (less * scale) * (more * scale)
         gradients, hessians = sums[0, first + 1 :], sums[1, first + 1 :]
         pull, curvature = 0.0, 0.0
         for j in range(len(other_gains)):
@@ -142,11 +143,8 @@ def derive_lambdarank(
     hessians: Floats,
 ) -> None:
     """`discounts` and the scratch space `order` are as long as the largest group."""
-    ranked, sums, pairs = (
-        np.empty((2, len(order))),
-        np.empty((2, len(order))),
-        np.empty((2, len(order))),
-    )
+    shape = (2, len(order))
+    ranked, sums, pairs = np.empty(shape), np.empty(shape), np.empty(shape)
     for group in range(len(starts) - 1):
         start, end = starts[group], starts[group + 1]
         size = end - start

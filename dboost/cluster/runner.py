@@ -1,0 +1,122 @@
+"""Running the data layer's tasks on a cluster."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from distributed import Client, Future
+
+from dboost.cluster.graphs import Graph, raise_failure, release
+from dboost.cluster.workers import Workers
+from dboost.data.tasks import Capacity, Partial, Result, Task
+
+_MERGED_AT_ONCE = 4
+
+
+class ClusterRunner:
+    """A `Runner` on Dask workers. `on_progress` gets the phase, the tasks done and their total."""
+
+    def __init__(
+        self,
+        client: Client,
+        n_jobs: int | None,
+        memory_limit: int | None,
+        on_progress: Callable[[str, int, int], None] | None = None,
+        on_notice: Callable[[str], None] | None = None,
+    ) -> None:
+        self._workers = Workers(client, on_notice)
+        self._n_jobs = n_jobs
+        self._memory_limit = memory_limit
+        self._on_progress = on_progress or (lambda phase, done, total: None)
+
+    @property
+    def capacity(self) -> Capacity:
+        self._workers.muster()
+        members = self._workers.members.values()
+        return Capacity(
+            len(members),
+            self._n_jobs or min(member.n_threads for member in members),
+            self._memory_limit or min(member.memory for member in members) // 2,
+        )
+
+    def map(self, phase: str, tasks: Sequence[Task[Partial]]) -> list[Partial]:
+        if not tasks:
+            return []
+        listing = [Task(task.name, partial(_listed, task.function), task.inputs) for task in tasks]
+        return self.reduce(phase, listing, _joined, list)
+
+    def reduce(
+        self,
+        phase: str,
+        tasks: Sequence[Task[Partial]],
+        merge: Callable[[list[Partial]], Partial],
+        finish: Callable[[Partial], Result],
+    ) -> Result:
+        # Dask itself runs again what a dead worker had. It is a frozen one that makes us loop.
+        while True:
+            graph = Graph(self._workers, self.capacity.n_threads)
+            level = [graph.add(phase, task.function, task.inputs) for task in tasks]
+            markers = [graph.add_marker(f"{phase} done", task) for task in level]
+            while len(level) > 1:
+                runs = (
+                    level[start : start + _MERGED_AT_ONCE]
+                    for start in range(0, len(level), _MERGED_AT_ONCE)
+                )
+                level = [graph.add(f"{phase} merge", partial(_merged, merge), run) for run in runs]
+            futures = graph.submit([*markers, graph.add(f"{phase} finish", finish, level)])
+            names = [task.name for task in tasks]
+            try:
+                outcome = self._follow(
+                    phase, graph, dict(zip(futures, names, strict=False)), futures[-1]
+                )
+            finally:
+                release(futures)
+            if outcome:
+                result: Result = outcome[0]
+                return result
+
+    def _follow(
+        self, phase: str, graph: Graph, pending: dict[Future, str], last: Future
+    ) -> list[Any]:
+        """The result in a list, which is empty if the graph got stuck."""
+        total = len(pending)
+        self._on_progress(phase, 0, total)
+        gathering = self._workers.start(self._gather(last))
+        try:
+            while not gathering.done():
+                self._workers.tick([gathering])
+                self._workers.muster()
+                if graph.is_stuck:
+                    return []
+                raise_failure(pending)
+                finished = [marker for marker in pending if marker.status == "finished"]
+                for marker in finished:
+                    del pending[marker]
+                    marker.release()
+                if finished:
+                    self._on_progress(phase, total - len(pending), total)
+            if last.status != "finished":
+                # The markers name the task at fault, and may be told a moment later.
+                self._workers.tick()
+                raise_failure({**pending, last: f"The result of {phase}"})
+            if pending:
+                self._on_progress(phase, total, total)
+            return gathering.result()
+        finally:
+            gathering.cancel()
+
+    async def _gather(self, future: Future) -> list[Any]:
+        return list(await self._workers.client.gather([future], errors="skip"))
+
+
+def _listed(function: Callable[..., Partial], *inputs: Any) -> list[Partial]:
+    return [function(*inputs)]
+
+
+def _joined(lists: list[list[Partial]]) -> list[Partial]:
+    return list(chain.from_iterable(lists))
+
+
+def _merged(merge: Callable[[list[Partial]], Partial], *run: Partial) -> Partial:
+    return merge(list(run)) if len(run) > 1 else run[0]

@@ -1,0 +1,52 @@
+"""Fill numba's cache by training and scoring small models, so that no worker has to compile."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import dboost
+
+ROWS = 3_000
+RUNS: list[tuple[str, dict[str, Any]]] = [
+    ("amount", {"validation": 0.2, "weight": "weight"}),
+    ("amount", {"max_leaf_nodes": 8, "monotone_constraints": {"double": 1}}),
+    ("amount", {"max_bins": 1_000, "subsample": 0.5, "colsample_bynode": 0.5}),
+    ("amount", {"subsample": 0.5, "sampling": "mvs", "line_search": True}),
+    ("amount", {"method": "residual"}),
+    *(("amount", {"loss": loss}) for loss in ("absolute_error", "huber", "quantile")),
+    *(("amount", {"loss": loss}) for loss in ("poisson", "gamma", "tweedie")),
+    ("flag", {"validation": 0.2}),
+    ("flag", {"method": "adaboost"}),
+    ("grade", {"loss": "log_loss", "validation": 0.2}),
+    ("grade", {"loss": "lambdarank", "group": "query", "validation": 0.2}),
+]
+
+
+def main() -> None:
+    random = np.random.default_rng(0)
+    score = random.normal(size=ROWS)
+    features = {
+        "double": score + random.normal(size=ROWS),
+        "single": (score + random.normal(size=ROWS)).astype(np.float32),
+        "whole": random.integers(100, size=ROWS),
+        "gaps": np.where(score > 1, np.nan, random.normal(size=ROWS)),
+        "text": np.where(score > 0, "high", random.choice(["low", "lower"], ROWS)),
+    }
+    others = {
+        "amount": np.exp(score),
+        "flag": score > 0,
+        "grade": np.digitize(score, [-0.5, 0.5]),
+        "weight": 1 + random.random(ROWS),
+        "query": np.arange(ROWS) // 20,
+    }
+    frame = pd.DataFrame(features | others)
+    for target, options in RUNS:
+        model = dboost.train(frame, target, features=list(features), n_estimators=3, **options)
+        model.evaluate(frame)
+        model.predict(frame.head(1))
+        model.explain(frame.head(100))
+
+
+if __name__ == "__main__":
+    main()

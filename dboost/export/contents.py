@@ -3,10 +3,11 @@
 import dataclasses
 import json
 from collections.abc import Iterator, Sequence
+from typing import SupportsIndex
 
 import numpy as np
 
-from dboost.arrays import Floats
+from dboost.arrays import Floats, Integers
 from dboost.errors import InputError
 from dboost.model.ensemble import Ensemble, Stage
 from dboost.model.features import Feature
@@ -33,10 +34,31 @@ def summed_trees(ensemble: Ensemble) -> list[Tree]:
     """
     stages = ensemble.stages or (Stage((_LEAF_OF_ZERO,) * ensemble.n_outputs, 1.0),)
     return [
-        dataclasses.replace(tree, value=stage.weight * tree.value + (0.0 if index else intercept))
+        dataclasses.replace(
+            _without_empty_sets(tree, ensemble.features),
+            value=stage.weight * tree.value + (0.0 if index else intercept),
+        )
         for index, stage in enumerate(stages)
         for tree, intercept in zip(stage.trees, ensemble.intercept, strict=True)
     ]
+
+
+def members(tree: Tree, node: SupportsIndex, features: Sequence[Feature]) -> Integers:
+    """The categories that go left at a categorical split."""
+    return tree.left_categories(int(node), len(features[tree.feature[int(node)]].categories))
+
+
+def _without_empty_sets(tree: Tree, features: Sequence[Feature]) -> Tree:
+    """Runtimes reject an empty set, so it becomes a threshold that no category is below."""
+    has_set = tree.set_start != NUMERIC
+    empty = np.zeros_like(has_set)
+    empty[has_set] = [not len(members(tree, node, features)) for node in np.flatnonzero(has_set)]
+    return dataclasses.replace(
+        tree,
+        set_start=np.where(empty, NUMERIC, tree.set_start),
+        threshold=np.where(empty, -np.inf, tree.threshold),
+        missing_left=tree.missing_left & ~has_set,
+    )
 
 
 def logit_factor(ensemble: Ensemble) -> int:

@@ -13,6 +13,7 @@ from dboost.export.contents import (
     description,
     finite_thresholds,
     logit_factor,
+    members,
     summed_trees,
 )
 from dboost.model.ensemble import Ensemble
@@ -60,10 +61,8 @@ def lightgbm_text(ensemble: Ensemble) -> str:
 
 
 def _lines(fields: Mapping[str, Any]) -> str:
-    return "".join(
-        f"{key}={' '.join(map(str, value if isinstance(value, list) else np.ravel(value).tolist()))}\n"
-        for key, value in fields.items()
-    )
+    listed = {key: np.array(value, dtype=object, ndmin=1) for key, value in fields.items()}
+    return "".join(f"{key}={' '.join(map(str, values))}\n" for key, values in listed.items())
 
 
 def _objective(ensemble: Ensemble) -> str:
@@ -88,7 +87,7 @@ def _tree_fields(tree: Tree, features: Sequence[Feature]) -> dict[str, Any]:
     # Splits are numbered from 0 and leaves from -1 downwards.
     numbers = np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1)
     has_set = tree.set_start[splits] != NUMERIC
-    sets = [_set_words(tree, node, features) for node in splits[has_set]]
+    sets = [_set_words(members(tree, node, features)) for node in splits[has_set]]
     thresholds = tree.threshold[splits].astype(object)
     thresholds[has_set] = range(len(sets))
     counts = _narrow_counts(tree)
@@ -115,11 +114,10 @@ def _tree_fields(tree: Tree, features: Sequence[Feature]) -> dict[str, Any]:
     return {**fields, "is_linear": 0, "shrinkage": 1}
 
 
-def _set_words(tree: Tree, node: int, features: Sequence[Feature]) -> Integers:
-    """The categories that go left, as words of 32 bits."""
-    members = tree.left_categories(node, len(features[tree.feature[node]].categories))
-    words = np.zeros(members.max(initial=0) // 32 + 1, np.int64)
-    np.bitwise_or.at(words, members // 32, 1 << members % 32)
+def _set_words(categories: Integers) -> Integers:
+    """A set as words of 32 bits."""
+    words = np.zeros(categories.max() // 32 + 1, np.int64)
+    np.bitwise_or.at(words, categories // 32, 1 << categories % 32)
     return words
 
 
@@ -127,7 +125,7 @@ def _narrow_counts(tree: Tree) -> Integers:
     """Row counts that fit 32 bits. SHAP values need only their ratios, and that they add up."""
     if tree.count[0] <= _LARGEST_COUNT:
         return tree.count
-    counts = np.ceil(tree.count * (2**30 / tree.count[0])).astype(np.int64)
+    counts: Integers = np.ceil(tree.count * (2**30 / tree.count[0])).astype(np.int64)
     for node in np.flatnonzero(tree.feature != LEAF)[::-1]:
         counts[node] = counts[tree.left[node]] + counts[tree.left[node] + 1]
     return counts

@@ -7,13 +7,13 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from dboost.arrays import Array
-from dboost.export.contents import description, logit_factor, summed_trees
+from dboost.export.contents import description, logit_factor, members, summed_trees
 from dboost.model.ensemble import Ensemble
 from dboost.model.tree import LEAF, NUMERIC
 
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
 _IR_VERSION = 10
-_AT_MOST, _BELOW, _MEMBER = 0, 1, 6  # TreeEnsemble's node modes
+_AT_MOST, _MEMBER = 0, 6  # TreeEnsemble's node modes
 _TENSORS = {
     "leaf_weights": np.float64,
     "membership_values": np.float64,
@@ -92,18 +92,13 @@ def _tree_ensemble(ensemble: Ensemble, output: str) -> NodeProto:
         splits = np.flatnonzero(~is_leaf) if tree.n_nodes > 1 else np.array([0])
         true, false = tree.left[splits], tree.left[splits] + (tree.n_nodes > 1)
         has_set = tree.set_start[splits] != NUMERIC
-        modes, thresholds = np.where(has_set, _MEMBER, _AT_MOST), tree.threshold[splits]
-        for place in np.flatnonzero(has_set):
-            feature = ensemble.features[tree.feature[splits[place]]]
-            if len(members := tree.left_categories(splits[place], len(feature.categories))):
-                lists["membership_values"] += [*members.tolist(), np.nan]
-            else:
-                modes[place], thresholds[place] = _BELOW, -np.inf
+        for node in splits[has_set]:
+            lists["membership_values"] += [*members(tree, node, ensemble.features), np.nan]
         columns = {
             "tree_roots": [n_splits],
             "nodes_featureids": np.maximum(tree.feature[splits], 0),
-            "nodes_modes": modes,
-            "nodes_missing_value_tracks_true": tree.missing_left[splits] & ~has_set,
+            "nodes_modes": np.where(has_set, _MEMBER, _AT_MOST),
+            "nodes_missing_value_tracks_true": tree.missing_left[splits],
             "nodes_truenodeids": numbers[true],
             "nodes_trueleafs": is_leaf[true],
             "nodes_falsenodeids": numbers[false],
@@ -112,7 +107,7 @@ def _tree_ensemble(ensemble: Ensemble, output: str) -> NodeProto:
         }
         for key, column in columns.items():
             lists[key] += np.asarray(column, np.int64).tolist()
-        lists["nodes_splits"] += thresholds.tolist()
+        lists["nodes_splits"] += tree.threshold[splits].tolist()
         lists["leaf_weights"] += tree.value[is_leaf].tolist()
     attributes = {
         key: numpy_helper.from_array(np.array(values, _TENSORS[key])) if key in _TENSORS else values

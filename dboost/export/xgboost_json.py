@@ -14,6 +14,7 @@ from dboost.export.contents import (
     description,
     finite_thresholds,
     logit_factor,
+    members,
     summed_trees,
 )
 from dboost.model.ensemble import Ensemble
@@ -124,13 +125,13 @@ def _tree_fields(tree: Tree, features: Sequence[Feature], factor: int) -> dict[s
     values = (factor * tree.value).astype(np.float32)
     cuts = np.where(swapped, np.where(has_set, 0, -np.inf), _cuts(tree.threshold))
     set_nodes = np.flatnonzero(has_set[order])
-    sets = [_members(tree, order[place], features) for place in set_nodes]
+    sets = [members(tree, order[place], features) for place in set_nodes]
     fields = {
         "base_weights": values[order],
         "categories": np.concatenate([np.zeros(0, np.int64), *sets]),
         "categories_nodes": set_nodes,
         "categories_segments": np.cumsum([0, *map(len, sets)])[:-1],
-        "categories_sizes": np.array([len(members) for members in sets]),
+        "categories_sizes": np.array(list(map(len, sets))),
         "default_left": (has_set | (tree.missing_left != swapped))[order].astype(int),
         "left_children": left,
         "loss_changes": np.minimum(tree.gain, _LARGEST)[order].astype(np.float32),
@@ -152,14 +153,8 @@ def _tree_fields(tree: Tree, features: Sequence[Feature], factor: int) -> dict[s
 
 
 def _listed(array: Array) -> Any:
-    # XGBoost's parser reads nine significant digits at most.
+    # Through text, a float32 keeps its own short decimal form.
     return (array.astype(str).astype(np.float64) if array.dtype == np.float32 else array).tolist()
-
-
-def _members(tree: Tree, node: int, features: Sequence[Feature]) -> Array:
-    n_categories = len(features[tree.feature[node]].categories)
-    members = tree.left_categories(node, n_categories)
-    return members if len(members) else np.array([n_categories])  # a set may not be empty
 
 
 def _category_encoder(features: Sequence[Feature]) -> dict[str, Any]:
@@ -168,19 +163,20 @@ def _category_encoder(features: Sequence[Feature]) -> dict[str, Any]:
     sorted_places: list[int] = []
     for feature in features:
         keys: list[Any]
-        categories = feature.categories
-        if categories and all(
-            not isinstance(c, str) and abs(c) < 2**63 and c == int(c) for c in categories
-        ):
-            keys = [int(category) for category in categories]
+        if feature.categories and all(map(_is_whole, feature.categories)):
+            keys = [int(category) for category in feature.categories]
             columns.append({"type": _INT64, "values": keys})
-        else:  # XGBoost has no fractional categories, so those become text
-            keys = [str(category).encode() for category in categories]
+        else:
+            # Fractions become text. XGBoost stores and orders text as signed bytes.
+            keys = [np.frombuffer(str(c).encode(), np.int8).tolist() for c in feature.categories]
             offsets = np.cumsum([0, *map(len, keys)]).tolist() if keys else []
-            signed_bytes = np.frombuffer(b"".join(keys), np.int8).tolist()
-            columns.append({"offsets": offsets, "values": signed_bytes})
+            columns.append({"offsets": offsets, "values": [byte for key in keys for byte in key]})
         sorted_places += sorted(range(len(keys)), key=keys.__getitem__)
     if not sorted_places:
         return {"enc": [], "feature_segments": [], "sorted_idx": []}
     segments = np.cumsum([0, *(len(feature.categories) for feature in features)]).tolist()
     return {"enc": columns, "feature_segments": segments, "sorted_idx": sorted_places}
+
+
+def _is_whole(category: Any) -> bool:
+    return not isinstance(category, str) and abs(category) < 2**63 and category == int(category)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dboost.arrays import Floats, Integers
+from dboost.arrays import Flags, Floats, Integers
 from dboost.losses import Loss, Scored
 from dboost.losses.residuals import ordered_bits, run_starts
 from dboost.metrics.base import Metric, Totals
@@ -18,7 +18,7 @@ _LOWEST_PLACE = -35
 
 @dataclass(frozen=True, eq=False)
 class ScoreHistogram:
-    """Weight by score, in the finest buckets of which at most `limit` are occupied.
+    """Each side's weight by score, in the finest buckets of which at most `limit` are occupied.
 
     A bucket is a score's bits without the last `shift`. The shift depends only on the set of
     scores, and a weight's digits only on its size, so sums come out the same in any order.
@@ -29,20 +29,19 @@ class ScoreHistogram:
     place: int  # of the weights' first digit
     lowest: Floats
     highest: Floats
-    sums: Integers  # [3, buckets]: rows, and the weights' two leading digits
+    sums: Integers  # [5, buckets]: rows, then two digits of the positives' and negatives' weights
 
     @staticmethod
-    def of(scores: Floats, weight: Floats | None, limit: int) -> "ScoreHistogram":
-        if weight is None:
-            scores, weight = np.sort(scores), np.ones(len(scores))
-        else:
-            order = np.argsort(scores)
-            scores, weight = scores[order], weight[order]
+    def of(scores: Floats, positive: Flags, weight: Floats | None, limit: int) -> "ScoreHistogram":
+        order = np.argsort(scores)
+        scores, positive = scores[order] + 0.0, positive[order]
+        weight = np.ones(len(scores)) if weight is None else weight[order]
         largest = weight.max(initial=0)
         place = math.frexp(largest)[1] // _DIGIT_BITS if largest else _LOWEST_PLACE
         whole = np.ldexp(weight, _DIGIT_BITS * (1 - place)).astype(np.int64)
-        sums = np.stack([np.ones_like(whole), whole >> _DIGIT_BITS, whole & 2**_DIGIT_BITS - 1])
-        scores = scores + 0.0
+        digits = (whole >> _DIGIT_BITS, whole & 2**_DIGIT_BITS - 1)
+        sided = [digit * side for side in (positive, ~positive) for digit in digits]
+        sums = np.stack([np.ones_like(whole), *sided])
         return ScoreHistogram(limit, 0, place, scores, scores, sums)._pooled()
 
     def __add__(self, other: "ScoreHistogram") -> "ScoreHistogram":
@@ -58,22 +57,15 @@ class ScoreHistogram:
             np.hstack([self._sums_at(place), other._sums_at(place)]).take(order, axis=1),
         )._pooled()
 
-    def weight_up_to(self, points: Floats) -> Floats:
-        """[points, 2]: the weight below each point, and the weight up to and including it.
+    def weights(self) -> Floats:
+        """[2, buckets]: of the positives and the negatives, in units of the first digit."""
+        return np.asarray(self.sums[1::2] + self.sums[2::2] / 2**_DIGIT_BITS)
 
-        A bucket has a row at each end; its other rows are taken as evenly spread between them.
-        """
-        rows, first, second = self.sums
-        weights = np.ldexp(first + second / 2**_DIGIT_BITS, _DIGIT_BITS * self.place)
-        before = np.concatenate([[0.0], np.cumsum(weights)])
-        bucket = np.maximum(np.searchsorted(self.lowest, points, side="right") - 1, 0)
-        low, high, rows = self.lowest[bucket], self.highest[bucket], rows[bucket]
-        spread = (points > low) & (points <= high)
-        along = np.divide(points - low, high - low, out=np.zeros(len(points)), where=spread)
-        inside = (1 + (rows - 2) * along) / rows
-        below = np.where(points <= low, 0, np.where(points > high, 1, inside))
-        through = np.where(points < low, 0, np.where(points >= high, 1, inside))
-        return np.asarray((before[bucket] + weights[bucket] * np.stack([below, through])).T)
+    def ties(self) -> Flags:
+        """Buckets that hold one score, or so outnumber their neighbours that most rows must tie."""
+        rows = np.pad(self.sums[0], 1)
+        crowded = rows[1:-1] > 2 * (rows[:-2] + rows[2:]) + 10
+        return np.asarray((self.lowest == self.highest) | crowded)
 
     def _sums_at(self, place: int) -> Integers:
         if place == self.place:
@@ -81,7 +73,7 @@ class ScoreHistogram:
         sums = np.zeros_like(self.sums)
         sums[0] = self.sums[0]
         if place == self.place + 1:
-            sums[2] = self.sums[1]
+            sums[2::2] = self.sums[1::2]
         return sums
 
     def _pooled(self) -> "ScoreHistogram":
@@ -120,35 +112,27 @@ class CurveArea(Metric):
         limit = max(_BUCKETS // len(by_class), _FEWEST_BUCKETS)
         return Totals(
             tuple(
-                ScoreHistogram.of(
-                    scores[side], None if rows.weight is None else rows.weight[side], limit
-                )
+                ScoreHistogram.of(scores, rows.target == label, rows.weight, limit)
                 for label, scores in by_class.items()
-                for side in (rows.target == label, rows.target != label)
             )
         )
 
     def finish(self, summary: Totals) -> float:
-        areas = [
-            self._area(positives, negatives)
-            for positives, negatives in zip(summary.parts[::2], summary.parts[1::2], strict=True)
-            if positives.sums[1:].any() and negatives.sums[1:].any()
-        ]
+        areas = [self._area(part) for part in summary.parts if part.weights().any(axis=1).all()]
         return math.fsum(areas) / len(areas) if areas else math.nan
 
-    def _area(self, positives: ScoreHistogram, negatives: ScoreHistogram) -> float:
-        ends = [positives.lowest, positives.highest, negatives.lowest, negatives.highest]
-        points = np.unique(np.concatenate(ends))
-        # Down from the top score, steps alternate: a tie at a point, then the gap to the next.
-        true, false = (side.weight_up_to(points).ravel()[::-1] for side in (positives, negatives))
-        true, false = true[0] - true, false[0] - false
-        recall_steps = np.diff(true) / true[-1]
-        true_midway, false_midway = (true[1:] + true[:-1]) / 2, (false[1:] + false[:-1]) / 2
+    def _area(self, histogram: ScoreHistogram) -> float:
+        # Buckets from the highest score down, with the weight at or above each.
+        positive, negative = histogram.weights()[:, ::-1]
+        true, false = np.cumsum(positive), np.cumsum(negative)
         if self.name == "auc":
-            heights = 1 - false_midway / false[-1]
+            heights = 1 - (false - negative / 2) / false[-1]
         else:
-            true_midway[::2], false_midway[::2] = true[1::2], false[1::2]
-            called = true_midway + false_midway
-            heights = true_midway / np.where(called > 0, called, 1)
+            # Unless its bucket is a tie, a positive row ranks above half of the others in it.
+            own = np.minimum((positive + negative) / histogram.sums[0, ::-1], positive)
+            below = np.where(histogram.ties()[::-1], 0, 0.5)
+            hits = true - below * (positive - own)
+            called = hits + false - below * negative
+            heights = hits / np.where(called > 0, called, 1)
         # A running sum has one order of addition on every processor.
-        return min(float(np.cumsum(recall_steps * heights)[-1]), 1.0)
+        return float(np.cumsum(positive * heights)[-1] / true[-1])

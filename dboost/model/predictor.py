@@ -6,7 +6,7 @@ import numpy as np
 
 from dboost.arrays import Array, Floats, Integers
 from dboost.kernels.walk import LANES, add_leaf_scores
-from dboost.model.ensemble import Stage
+from dboost.model.ensemble import Ensemble, Stage
 from dboost.model.features import Feature
 from dboost.model.forest import Forest
 from dboost.model.routing import Routing, for_each_block
@@ -40,6 +40,13 @@ class Predictor:
             raw[:, rows] = scores
 
         for_each_block(add, len(values), self._block_rows, n_threads)
+
+
+def starting_scores(ensemble: Ensemble, n_rows: int, offset: Floats | None = None) -> Floats:
+    """raw[K, n] before the first stage."""
+    raw = np.empty((ensemble.n_outputs, n_rows))
+    raw.T[:] = ensemble.intercept
+    return raw if offset is None else raw + offset
 
 
 def _plans(forest: Forest, routing: Routing) -> Integers:

@@ -98,6 +98,17 @@ def child(tree, node, row, features):
     return tree.left[node] + (not goes_left)
 
 
+def expectation(tree, row, known, features, node=0):
+    if tree.feature[node] == LEAF:
+        return tree.value[node]
+    if tree.feature[node] in known:
+        return expectation(tree, row, known, features, child(tree, node, row, features))
+    return sum(
+        expectation(tree, row, known, features, below) * tree.count[below] / tree.count[node]
+        for below in (tree.left[node], tree.left[node] + 1)
+    )
+
+
 def plain_raw(ensemble, values, offset=0.0):
     """raw[K, n], a row and a node at a time."""
     raw = np.array(ensemble.intercept)[:, None] + np.zeros(len(values)) + offset

@@ -6,19 +6,7 @@ import pytest
 
 from dboost.model.features import Feature
 from dboost.model.shap import Explainer
-from dboost.model.tree import LEAF
-from tests.model.random_models import child, plain_raw, random_ensemble, random_values
-
-
-def expectation(tree, row, known, features, node=0):
-    if tree.feature[node] == LEAF:
-        return tree.value[node]
-    if tree.feature[node] in known:
-        return expectation(tree, row, known, features, child(tree, node, row, features))
-    return sum(
-        expectation(tree, row, known, features, below) * tree.count[below] / tree.count[node]
-        for below in (tree.left[node], tree.left[node] + 1)
-    )
+from tests.model.random_models import expectation, plain_raw, random_ensemble, random_values
 
 
 def shapley_by_definition(ensemble, row, output):

@@ -1,0 +1,110 @@
+"""What a model answers for rows in memory. Dask and Parquet scoring do this a block at a time."""
+
+import uuid
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from dboost.arrays import Array, Floats
+from dboost.model.ensemble import Ensemble
+from dboost.model.predictor import Predictor, starting_scores
+from dboost.model.shap import Explainer
+from dboost.scoring.rows import RowReader, Rows
+
+Answer = Literal["prediction", "probability", "raw", "shap"]
+
+
+class Scorer:
+    """An ensemble with what is derived from it, built on first use and never pickled."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble = ensemble
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scorer, (self.ensemble,)
+
+    @cached_property
+    def delayed(self) -> Any:
+        """This scorer as one key of a Dask graph, which a worker fetches once for all its tasks."""
+        from dask.delayed import delayed
+
+        return delayed(self, name=f"dboost-model-{uuid.uuid4().hex}", traverse=False)
+
+    @cached_property
+    def reader(self) -> RowReader:
+        return RowReader(self.ensemble)
+
+    @cached_property
+    def labels(self) -> Array:
+        classes = self.ensemble.classes or ()
+        if all(isinstance(label, int) for label in classes) and max(classes, default=0) >= 2**63:
+            return np.array(classes, np.uint64)
+        is_number = all(isinstance(label, int | float) for label in classes)
+        return np.array(classes, None if is_number else object)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.ensemble.features, self.ensemble.stages)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.ensemble)
+
+    def raw(self, rows: Rows, n_threads: int = 1) -> Floats:
+        """[K, n], as losses and metrics take it."""
+        raw = starting_scores(self.ensemble, len(rows.values), rows.offset)
+        self._predictor.add_scores(rows.values, raw, n_threads)
+        return raw
+
+    def answer(self, answer: Answer, rows: Rows, n_threads: int = 1) -> Array:
+        """An array with an entry, or a row, for each row."""
+        if answer != "shap":
+            return self.from_raw(answer, self.raw(rows, n_threads))
+        explained = self._explainer.explain(rows.values, n_threads)
+        if rows.offset is not None:
+            explained[:, :, -1] += rows.offset[:, None]
+        return explained[:, 0] if self.ensemble.n_outputs == 1 else explained
+
+    def from_raw(self, answer: Answer, raw: Floats) -> Array:
+        loss = self.ensemble.loss
+        if answer == "raw":
+            return raw[0] if len(raw) == 1 else np.ascontiguousarray(raw.T)
+        if answer == "probability" or self.ensemble.classes is None:
+            return loss.inverse_link(raw)
+        return self.labels.take(self.class_indices(raw))
+
+    def class_indices(self, raw: Floats) -> Array:
+        if self.ensemble.loss.link is None:
+            raw = self.ensemble.loss.inverse_link(raw).T
+        indices: Array = (raw[0] > 0).astype(np.intp) if len(raw) == 1 else raw.argmax(axis=0)
+        return indices
+
+    def staged(self, rows: Rows, n_threads: int) -> Iterator[Array]:
+        raw = starting_scores(self.ensemble, len(rows.values), rows.offset)
+        for stage in self.ensemble.stages:
+            Predictor(self.ensemble.features, [stage]).add_scores(rows.values, raw, n_threads)
+            yield self.from_raw("prediction", raw.copy())
+
+    def no_rows(self) -> Rows:
+        return Rows(np.empty((0, len(self.ensemble.features))), None)
+
+    def column_names(self, answer: Answer) -> list[str]:
+        """Names for the columns of an answer, flattened to two dimensions."""
+        classes = self.ensemble.classes or ()
+        outputs = [f"_{label}" for label in classes] if self.ensemble.n_outputs > 1 else [""]
+        if answer == "prediction":
+            return ["prediction"]
+        if answer == "probability":
+            return [f"probability_{label}" for label in classes]
+        if answer == "raw":
+            return [f"raw{output}" for output in outputs]
+        return [
+            name
+            for output in outputs
+            for name in (
+                *(f"shap{output}_{feature.name}" for feature in self.ensemble.features),
+                f"base_value{output}",
+            )
+        ]

@@ -101,6 +101,19 @@ def stored_values(array: pa.Array, dtype: np.dtype | str | None = None) -> Array
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
+def frozen(values: Array) -> Array:
+    """A read-only view, as Arrow's are, so that a kernel is compiled for one kind of array."""
+    view = np.ascontiguousarray(values).view()
+    view.setflags(write=False)
+    return view
+
+
+def word_offsets(words: pa.Array) -> Array:
+    if not len(words):
+        return np.zeros(1, np.int64)
+    return np.frombuffer(words.buffers()[1], np.int64, len(words) + 1, 8 * words.offset)
+
+
 def filled(array: pa.Array, values: Array, filler: float) -> Array:
     """`values`, with `filler` where the array is null."""
     return np.where(_bits(array, 0), values, filler) if array.null_count else values

@@ -1,0 +1,132 @@
+"""Where the edges of bins lie, and which bin a value is in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dboost.arrays import Array, Bins, Floats, Integers
+from dboost.data.columns import frozen
+from dboost.kernels.binning import place_numbers
+from dboost.model.features import Feature
+
+# Parts an infinity from the finite values, and is itself finite in float32, for export.
+_NEAR_INFINITY = 2.0**127
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """Bin 0 is missing. A number is in bin 1 + (thresholds below it); category c in bin c + 1."""
+
+    features: tuple[Feature, ...]
+    thresholds: tuple[Floats, ...]  # rising; none for a categorical feature
+
+    @property
+    def n_bins(self) -> Integers:
+        """For each feature, with the missing bin."""
+        counts = [
+            len(feature.categories) + 1 if feature.kind == "category" else len(thresholds) + 2
+            for feature, thresholds in zip(self.features, self.thresholds, strict=True)
+        ]
+        return np.array(counts, np.int64)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self.n_bins.max() <= 256 else np.uint16)
+
+
+class Binner:
+    """Bins the columns that `Encoder.index_categories` gives."""
+
+    def __init__(self, binning: Binning) -> None:
+        self._dtype = binning.dtype
+        self._trees = [
+            None if feature.kind == "category" else _search_tree(thresholds)
+            for feature, thresholds in zip(binning.features, binning.thresholds, strict=True)
+        ]
+
+    def bins(self, columns: Sequence[Array]) -> Bins:
+        bins = np.empty((len(columns[0]), len(columns)), self._dtype)
+        flat = bins.reshape(-1)
+        for index, (column, tree) in enumerate(zip(columns, self._trees, strict=True)):
+            if tree is None:
+                bins[:, index] = np.fmax(column + 1, 0)
+            else:
+                depth = len(tree).bit_length() - 1
+                place_numbers(frozen(column), tree, depth, flat[index:], len(columns))
+        return bins
+
+
+def _search_tree(thresholds: Floats) -> Floats:
+    depth = len(thresholds).bit_length()
+    padded = np.full(1 << depth, np.inf)
+    padded[: len(thresholds)] = thresholds
+    return padded[_level_order(depth)]
+
+
+@cache
+def _level_order(depth: int) -> Integers:
+    """For each node of a complete search tree, its rank. Node 0 is not used."""
+    levels = [np.arange((1 << k) - 1, (1 << depth) - 1, 2 << k) for k in reversed(range(depth))]
+    return np.concatenate([np.zeros(1, np.int64), *levels])
+
+
+def midpoints(low: Array, high: Array) -> Floats:
+    """For each pair low < high, a float64 threshold t with low <= t < high."""
+    low, high = low.astype(np.float64), high.astype(np.float64)
+    if not len(low):
+        return low
+    with np.errstate(invalid="ignore", over="ignore"):
+        middle = low / 2 + high / 2
+        if high[-1] == np.inf:
+            middle[-1] = max(low[-1], _NEAR_INFINITY)
+        if low[0] == -np.inf:
+            middle[0] = min(np.nextafter(high[0], -np.inf), -_NEAR_INFINITY)
+    return np.where((low <= middle) & (middle < high), middle, low) + 0.0
+
+
+def sample_thresholds(sample: Array, max_bins: int) -> Floats:
+    """A bin for each value if they fit, else bins of about equal counts."""
+    ordered = np.sort(sample)
+    if len(ordered) and np.isnan(ordered[-1]):
+        ordered = ordered[: ordered.searchsorted(ordered[-1])]
+    # The last place of each distinct value but the highest: a threshold can follow any of them.
+    ends = np.flatnonzero(ordered[1:] != ordered[:-1])
+    if len(ends) >= max_bins:
+        counts = np.diff(np.concatenate([[-1], ends, [len(ordered) - 1]]))
+        ends = ends[_even_edges(counts, max_bins)]
+    return midpoints(ordered[ends], ordered[ends + 1])
+
+
+def _even_edges(counts: Integers, max_bins: int) -> Integers:
+    """Distinct values after which a bin ends. One that fills a bin, like a common 0, has its own."""
+    share = _bin_share(counts, max_bins)
+    heavy = np.flatnonzero(counts > share)
+    if not len(heavy):
+        return _quantile_edges(counts, max_bins)
+    weights = np.minimum(counts, share)
+    # A value alone in its bin takes two edges, so only the heaviest get them.
+    alone = heavy[np.argsort(-counts[heavy], kind="stable")[: max(max_bins // 4, 1)]]
+    fixed = np.setdiff1d(np.concatenate([alone - 1, alone]), [-1, len(counts) - 1])[: max_bins - 1]
+    weights[alone] = 0
+    return np.union1d(fixed, _quantile_edges(weights, max_bins - len(fixed)))
+
+
+def _bin_share(counts: Integers, max_bins: int) -> int:
+    """Rows for each bin, once the values with more than that have taken a bin each."""
+    share = -(-int(counts.sum()) // max_bins)
+    while len(heavy := counts[counts > share]):
+        lower = -(-int(counts.sum() - heavy.sum()) // max(max_bins - len(heavy), 1))
+        if lower >= share:
+            break
+        share = lower
+    return share
+
+
+def _quantile_edges(weights: Integers, n_bins: int) -> Integers:
+    reached = np.cumsum(weights)
+    goals = -(-np.arange(1, n_bins) * reached[-1] // n_bins)
+    edges = np.minimum(reached.searchsorted(goals), len(weights) - 2)
+    return edges[np.diff(edges, prepend=-1) > 0]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dboost.arrays import Array, Floats, Integers
+from dboost.kernels.buckets import pool_buckets
 
 # A bucket is a float's sign, exponent and first four mantissa bits: at most 1/16 of its value wide.
 _BUCKET_BITS = 16
-_BISECTIONS = 60
+_BISECTIONS = 40
 
 
 def ordered_bits(values: Floats) -> Integers:
@@ -36,28 +37,25 @@ class ResidualSketch:
 
     @staticmethod
     def of(residuals: Floats, weights: Floats, leaves: Array, n_leaves: int) -> "ResidualSketch":
-        kept = np.flatnonzero((leaves >= 0) & (weights > 0))
-        residuals = residuals + 0.0
+        whole_weights, residuals = weights.astype(np.int64), residuals + 0.0
         buckets = (ordered_bits(residuals) >> 64 - _BUCKET_BITS) + (1 << _BUCKET_BITS - 1)
-        keys = leaves.astype(np.int64) << _BUCKET_BITS | buckets
+        keys = np.where(whole_weights > 0, leaves.astype(np.int64) << _BUCKET_BITS | buckets, -1)
         # Sorting with the row in the low bits is several times as fast as an argsort.
         row_bits = len(keys).bit_length()
-        packed = np.sort(keys[kept] << row_bits | kept)
+        packed = np.sort(keys << row_bits | np.arange(len(keys)))
+        packed = packed[np.searchsorted(packed, 0) :]
         order = packed & (1 << row_bits) - 1
-        residuals = residuals[order]
-        whole_weights = weights[order].astype(np.int64)
-        return _pooled(n_leaves, packed >> row_bits, whole_weights, residuals, residuals)
+        return _pooled(n_leaves, packed >> row_bits, order, (whole_weights, residuals, residuals))
 
     def __add__(self, other: "ResidualSketch") -> "ResidualSketch":
         keys = np.concatenate([self.keys, other.keys])
         order = np.argsort(keys, kind="stable")
-        return _pooled(
-            self.n_leaves,
-            keys[order],
-            np.concatenate([self.weights, other.weights])[order],
-            np.concatenate([self.lowest, other.lowest])[order],
-            np.concatenate([self.highest, other.highest])[order],
+        entries = (
+            np.concatenate([self.weights, other.weights]),
+            np.concatenate([self.lowest, other.lowest]),
+            np.concatenate([self.highest, other.highest]),
         )
+        return _pooled(self.n_leaves, keys[order], order, entries)
 
     def quantiles(self, alpha: float) -> Floats:
         """Each leaf's weighted quantile, taking a bucket's weight as spread evenly over it."""
@@ -109,13 +107,14 @@ class ResidualSketch:
 
 
 def _pooled(
-    n_leaves: int, keys: Integers, weights: Integers, lowest: Floats, highest: Floats
+    n_leaves: int, keys: Integers, order: Integers, entries: tuple[Integers, Floats, Floats]
 ) -> ResidualSketch:
-    starts = run_starts(keys)
-    return ResidualSketch(
-        n_leaves,
-        keys[starts],
-        np.add.reduceat(weights, starts),
-        np.minimum.reduceat(lowest, starts),
-        np.maximum.reduceat(highest, starts),
+    size = np.count_nonzero(keys[1:] != keys[:-1]) + (len(keys) > 0)
+    pooled = (
+        np.empty(size, np.int64),
+        np.zeros(size, np.int64),
+        np.full(size, np.inf),
+        np.full(size, -np.inf),
     )
+    pool_buckets(keys, order, entries, pooled)
+    return ResidualSketch(n_leaves, *pooled)

@@ -367,9 +367,13 @@ def _in_process(fit: Fit, n_threads: int) -> Iterator[Fit]:
 @contextmanager
 def _on_dask(fit: Callable[..., Any], n_threads: int) -> Iterator[Fit]:
     """A one-thread worker process for each thread that the others get."""
-    from dboost.cluster import local_cluster
+    from distributed import Client, LocalCluster
 
-    with local_cluster(n_threads, n_threads=1) as client:
+    addresses = {"host": LOOPBACK, "dashboard_address": f"{LOOPBACK}:0"}
+    with (
+        LocalCluster(n_workers=n_threads, threads_per_worker=1, **addresses) as cluster,
+        Client(cluster) as client,
+    ):
         yield partial(fit, client=client)
 
 

@@ -238,6 +238,7 @@ def main(
     """Time each contestant from a Parquet folder to a model, in a process of its own.
 
     Imports, the start of a cluster and a two-stage warm-up on a few rows are not counted.
+    While lightgbm-dask runs, LightGBM listens on every network interface.
     """
     any_failed = False
     for name in shapes:

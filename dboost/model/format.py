@@ -25,6 +25,7 @@ FORMAT = "dboost"
 VERSION = 1
 # A node takes more than eight bytes, so this also keeps node numbers within 32 bits.
 MAX_FILE_BYTES = 16_000_000_000
+_CATEGORY_TYPES = ("text", "integer", "float", "boolean", "decimal")
 
 
 class _Heading(msgspec.Struct):
@@ -169,7 +170,12 @@ def _read_feature(stored: _StoredFeature) -> Feature:
     if stored.categories is None:
         return Feature(stored.name, stored.kind)
     require(stored.kind == "category", f"{stored.name!r} has categories but is not categorical")
-    return Feature(stored.name, stored.kind, read_labels(stored.categories))
+    require(stored.categories.type in _CATEGORY_TYPES, "categories must be text or numbers")
+    categories = read_labels(stored.categories)
+    if stored.categories.type != "text":
+        distinct = set(map(float, categories))  # as they are matched
+        require(len(distinct) == len(categories), f"{stored.name!r} has a category twice")
+    return Feature(stored.name, stored.kind, categories)
 
 
 def _read_stage(text: msgspec.Raw, n_outputs: int, n_categories: Integers) -> Stage:

@@ -80,7 +80,8 @@ def _right_sets(words: Words, starts: Integers, n_categories: Integers) -> tuple
 
 def spans(starts: Integers, lengths: Integers) -> Integers:
     """The ranges from each start, of each length, end to end."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return shifts + np.arange(len(shifts), dtype=np.int64)
 
 
 def for_each_block(

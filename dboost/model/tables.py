@@ -69,11 +69,13 @@ def nodes(ensemble: Ensemble) -> pd.DataFrame:
 
 def decoded(feature: Feature, values: Floats) -> pd.Index:
     """Encoded values of a feature, none of them missing, in the column's own terms."""
+    own: Any = values
     if feature.kind == "category":
-        return pd.Index([feature.categories[int(index)] for index in values], name=feature.name)
-    if feature.kind == "number":
-        return pd.Index(values, name=feature.name)
-    if feature.kind == "boolean":
-        return pd.Index(values > 0, name=feature.name)
-    unit = "datetime64[us]" if feature.kind in ("timestamp", "date") else "timedelta64[us]"
-    return pd.Index(values.astype(np.int64).view(unit), name=feature.name)
+        own = [feature.categories[int(index)] for index in values]
+    elif feature.kind == "boolean":
+        own = values > 0
+    elif feature.kind != "number":
+        unit = "datetime64[us]" if feature.kind in ("timestamp", "date") else "timedelta64[us]"
+        own = values.astype(np.int64).view(unit)
+    index: pd.Index = pd.Index(own, name=feature.name)
+    return index

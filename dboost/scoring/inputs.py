@@ -36,10 +36,7 @@ def in_memory(
     """All rows of any kind of data."""
     if not is_path(data):
         return scorer.reader.read(data.compute() if is_lazy(data) else data)
-    batches = _stream(scorer, data, n_jobs, storage_options).collect(lambda rows: rows)
-    offsets = [rows.offset for rows in batches if rows.offset is not None]
-    values = np.concatenate([rows.values for rows in batches])
-    return Rows(values, np.concatenate(offsets) if offsets else None)
+    return Rows.joined(_stream(scorer, data, n_jobs, storage_options).collect(lambda rows: rows))
 
 
 def _stream(

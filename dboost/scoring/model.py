@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
+from dboost import report
 from dboost.arrays import Array, Floats
 from dboost.data import storage
 from dboost.data.storage import StorageOptions, Url
@@ -14,14 +15,17 @@ from dboost.model import tables
 from dboost.model.ensemble import Ensemble
 from dboost.model.format import dumps, loads
 from dboost.options import parse_options
-from dboost.scoring import inputs, summary
+from dboost.scoring import inputs, reporting, summary
 from dboost.scoring.dependence import partial_dependence
-from dboost.scoring.evaluation import evaluate
+from dboost.scoring.evaluation import evaluate, open_labelled
 from dboost.scoring.parquet import write_predictions
 from dboost.scoring.scorer import Scorer
 
 if TYPE_CHECKING:
     from distributed import Client
+    from matplotlib.axes import Axes
+
+Importance = Literal["gain", "split", "cover"]
 
 
 class Model:
@@ -151,11 +155,9 @@ class Model:
         """
         place = {"client": client, "n_jobs": n_jobs, "memory_limit": memory_limit}
         options = parse_options(place | {"metrics": metrics, "storage_options": storage_options})
-        return evaluate(self._scorer, data, options)
+        return evaluate(self._scorer, *open_labelled(self._scorer, data, options), options.metrics)
 
-    def feature_importances(
-        self, kind: Literal["gain", "split", "cover"] = "gain"
-    ) -> "pd.Series[float]":
+    def feature_importances(self, kind: Importance = "gain") -> "pd.Series[float]":
         """For each of `features`, the total gain of its splits, their number, or their cover."""
         return tables.importances(self.ensemble, kind)
 
@@ -186,6 +188,66 @@ class Model:
         rows = None if data is None else inputs.in_memory(scorer, data, n_jobs, storage_options)
         n_threads = inputs.count_threads(n_jobs)
         return partial_dependence(scorer, feature, rows, grid, n_points, n_threads)
+
+    def plot_history(self, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Learning curves of a validation metric (default: the first), or of "train_loss"."""
+        return report.plot_history(self.ensemble, metric, ax=ax)
+
+    def plot_importances(
+        self, kind: Importance = "gain", *, top: int = 20, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Bars for the `top` features' shares of `feature_importances(kind)`."""
+        return report.plot_importances(self.ensemble, kind, top=top, ax=ax)
+
+    def plot_shap(
+        self,
+        data: Any,
+        *,
+        label: Any = None,
+        top: int = 20,
+        ax: "Axes | None" = None,
+        storage_options: StorageOptions = None,
+    ) -> "Axes":
+        """SHAP values of random rows. `label` picks one of three or more classes."""
+        sample = reporting.sample_features(self._scorer, data, storage_options)
+        return report.plot_shap(self.ensemble, sample, label=label, top=top, ax=ax)
+
+    def plot_partial_dependence(
+        self,
+        feature: str,
+        data: Any = None,
+        *,
+        label: Any = None,
+        ax: "Axes | None" = None,
+        storage_options: StorageOptions = None,
+    ) -> "Axes":
+        """The raw score along one feature: over its range in `data`, or else over its splits."""
+        sample = None
+        if data is not None:
+            sample = reporting.sample_features(self._scorer, data, storage_options)
+        return report.plot_partial_dependence(self.ensemble, feature, sample, label=label, ax=ax)
+
+    def plot_tree(
+        self, stage: int = 1, *, label: Any = None, max_depth: int = 3, ax: "Axes | None" = None
+    ) -> "Axes":
+        """The top levels of a stage's tree. Stages count from 1."""
+        return report.plot_tree(self.ensemble, stage, label=label, max_depth=max_depth, ax=ax)
+
+    def report(
+        self,
+        url: Url,
+        data: Any = None,
+        *,
+        client: "Client | None" = None,
+        n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        """Write one self-contained HTML page. `data`, as for `evaluate`, adds metrics and SHAP."""
+        place = {"client": client, "n_jobs": n_jobs, "memory_limit": memory_limit}
+        options = parse_options(place | {"storage_options": storage_options})
+        page = reporting.page(self._scorer, data, options)
+        storage.write_bytes(url, page.encode(), storage_options)
 
     def save(self, url: Url, storage_options: StorageOptions = None) -> None:
         """Write the model as JSON. A reader sees the old file or the new one, never a part."""

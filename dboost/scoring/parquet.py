@@ -1,7 +1,7 @@
 """Scoring any amount of data into a Parquet folder."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from dboost.errors import InputError
 from dboost.options import Options
 from dboost.scoring.folder import OutputFolder
 from dboost.scoring.scorer import Answer, Scorer
-from dboost.scoring.streaming import Stream, chained, is_path, runner_for
+from dboost.scoring.streaming import Share, Stream, chained, is_path, runner_for
 
 
 def write_predictions(
@@ -66,15 +66,15 @@ class _Writer:
     n_kept: int
     answers: Sequence[Answer]
 
-    def write(self, scorer: Scorer, tables: Iterator[pa.Table]) -> list[str]:
-        """Score the tables into one draft, and return its name."""
+    def write(self, scorer: Scorer, share: Share) -> list[str]:
+        """Score the rows into one draft, and return its name."""
         # Floats seldom repeat, and trying to code them takes longer than scoring does.
         coded = [field.name for field in self.schema if not pa.types.is_floating(field.type)]
         with self.folder.draft() as (name, file):
             with self.folder.writing():
                 writer = pq.ParquetWriter(file, self.schema, use_dictionary=coded)
             try:
-                for table in tables:
+                for table in share.tables():
                     scored = self._scored(scorer, table)
                     with self.folder.writing():
                         writer.write_table(scored)

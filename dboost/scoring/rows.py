@@ -1,7 +1,7 @@
 """From data in memory to the numbers that a model reads."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -15,7 +15,6 @@ from dboost.errors import InputError
 from dboost.model.ensemble import Ensemble
 from dboost.model.features import Feature
 
-_ALL = slice(None)
 _NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
 
 
@@ -23,6 +22,12 @@ _NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int
 class Rows:
     values: Array  # [rows, features]
     offset: Floats | None
+
+    @staticmethod
+    def joined(batches: Sequence["Rows"]) -> "Rows":
+        offsets = [rows.offset for rows in batches if rows.offset is not None]
+        values = np.concatenate([rows.values for rows in batches])
+        return Rows(values, np.concatenate(offsets) if offsets else None)
 
 
 def as_table(data: Any, names: list[str]) -> pa.Table:
@@ -52,7 +57,7 @@ class RowReader:
     """Reads a model's features, and its offset if it has one."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self._encoder = Encoder(ensemble.features)
+        self.encoder = Encoder(ensemble.features)
         self._offset = ensemble.roles.offset
         offset = () if self._offset is None else (Feature(self._offset, "number"),)
         self._cells = [_CellReader(feature) for feature in ensemble.features + offset]
@@ -73,10 +78,10 @@ class RowReader:
             return self._from_array(np.array(data, object))
         return self.read_table(as_table(data, self.columns))
 
-    def read_table(self, table: pa.Table, chosen: Array | slice = _ALL) -> Rows:
-        """The chosen rows of a flat table that has the model's columns."""
-        offset = None if self._offset is None else numeric_column(table, self._offset)[chosen]
-        return self._rows(self._encoder.encode(table)[chosen], offset)
+    def read_table(self, table: pa.Table) -> Rows:
+        """The rows of a flat table that has the model's columns."""
+        offset = None if self._offset is None else numeric_column(table, self._offset)
+        return self._rows(self.encoder.encode(table), offset)
 
     def _from_row(self, row: Mapping[str, Any]) -> Rows:
         return self._from_numbers(np.array([self._read_cells(row)]))
@@ -125,7 +130,7 @@ class RowReader:
 
 def _flattened(row: Mapping[Any, Any]) -> dict[str, Any]:
     """Keys as text, and the fields of nested mappings as `outer.inner`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, Mapping):
             flat |= {f"{name}.{field}": inner for field, inner in _flattened(value).items()}

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from dboost import cluster
-from dboost.data.encoding import stored_kind
+from dboost.data.columns import widened
+from dboost.data.encoding import misfit, stored_kind
 from dboost.data.sources import open_source, reading_memory
-from dboost.data.spans import Span, batch_rows
+from dboost.data.spans import Span
 from dboost.data.tasks import Runner, Task
 from dboost.data.threads import ThreadRunner, local_capacity
 from dboost.errors import InputError
@@ -40,19 +41,20 @@ def runner_for(options: Options) -> Runner:
 
 
 @dataclass(frozen=True)
-class _Batches:
+class Share:
+    """The rows of one task."""
+
     span: Span
-    names: list[str]
+    inputs: Sequence[Any]
+    names: Sequence[str]
     memory: int
-    most_rows: int
 
-    def feed(self, work: Callable[..., Result], scorer: Scorer, *inputs: Any) -> Result:
-        return work(scorer, self._tables(inputs))
+    def tables(self) -> Iterator[pa.Table]:
+        return self.span.tables(self.inputs, self.names, self.memory)
 
-    def _tables(self, inputs: Sequence[Any]) -> Iterator[pa.Table]:
-        for table in self.span.tables(inputs, self.names, self.memory):
-            for start in range(0, table.num_rows, self.most_rows):
-                yield table.slice(start, self.most_rows)
+
+def _run(work: Callable[..., Result], share: Share, scorer: Scorer, *inputs: Any) -> Result:
+    return work(scorer, replace(share, inputs=inputs))
 
 
 class Stream:
@@ -67,7 +69,7 @@ class Stream:
         others: Sequence[str] = (),
     ) -> None:
         self._scorer = scorer
-        self._runner = runner
+        self.runner = runner
         ensemble = scorer.ensemble
         text = [feature.name for feature in ensemble.features if stored_kind(feature) == "text"]
         if ensemble.classes and isinstance(ensemble.classes[0], str):
@@ -76,32 +78,33 @@ class Stream:
         self.source = open_source(data, options.storage_options, runner, only=only, text=text)
         if not self.source.n_rows:
             raise InputError(f"There are no rows in {self.source.name}.")
-        self.source.require(scorer.reader.columns)
+        for column in self.source.require(scorer.reader.columns):
+            if column.name == ensemble.roles.offset and widened(column.kind) != "number":
+                raise misfit(column.name, column.kind, "number")
 
     def reduce(
         self,
         phase: str,
-        work: Callable[[Scorer, Iterator[pa.Table]], Result],
+        work: Callable[[Scorer, Share], Result],
         merge: Callable[[list[Result]], Result],
         others: Sequence[str] = (),
         n_made: int = 0,
         finish: Callable[[Result], Any] = lambda merged: merged,
     ) -> Any:
-        """Run `work` on the batches of each span. It makes about `n_made` numbers a row."""
+        """Run `work` on each share of the rows. It makes about `n_made` numbers a row."""
         names = list(dict.fromkeys([*self._scorer.reader.columns, *others]))
-        memory = reading_memory(self._runner.capacity)
-        most_rows = batch_rows(len(names) + n_made, memory)
-        is_local = isinstance(self._runner, ThreadRunner)
+        memory = reading_memory(self.runner.capacity) * len(names) // (len(names) + n_made)
+        is_local = isinstance(self.runner, ThreadRunner)
         scorer = self._scorer if is_local else self._scorer.delayed
         tasks = [
             Task(
                 span.name,
-                partial(_Batches(span.detached(), names, memory, most_rows).feed, work),
+                partial(_run, work, Share(span.detached(), (), names, memory)),
                 (scorer, *span.inputs),
             )
             for span in self.source.cut(len(names))
         ]
-        return self._runner.reduce(phase, tasks, merge, finish)
+        return self.runner.reduce(phase, tasks, merge, finish)
 
     def collect(self, work: Callable[[Rows], Result]) -> list[Result]:
         """The result of `work` for every batch, in order."""
@@ -109,10 +112,8 @@ class Stream:
         return results
 
 
-def _each(
-    work: Callable[[Rows], Result], scorer: Scorer, tables: Iterator[pa.Table]
-) -> list[Result]:
-    return [work(scorer.reader.read_table(table)) for table in tables]
+def _each(work: Callable[[Rows], Result], scorer: Scorer, share: Share) -> list[Result]:
+    return [work(scorer.reader.read_table(table)) for table in share.tables()]
 
 
 def chained(runs: list[list[Result]]) -> list[Result]:

@@ -1,5 +1,7 @@
 """A model as pandas objects."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from dboost.arrays import Floats
 from dboost.errors import InputError
-from dboost.kernels.elementary import log
 from dboost.losses.base import Loss, Scored, Task
 from dboost.losses.classification import log_odds
 from dboost.losses.links import Link
@@ -76,16 +75,9 @@ class CustomLoss(_Described):
             n_outputs = self.n_outputs(len(means))
             start = self._checked("baseline", np.ravel(self.code.baseline(means)), (n_outputs,))
             return tuple(start.tolist())
-        if self.task == "classification":
-            return log_odds(means) if self.link else (0.0,) * self.n_outputs(len(means))
-        # The scale of the raw score is unknown, so try the mean under each usual link.
-        mean = float(means[0])
-        with np.errstate(all="ignore"):
-            starts = np.array([mean, 0.0, *log(np.array([mean, np.divide(mean, 1 - mean)]))])
-            starts = starts[np.isfinite(starts)]
-            values = self.code.value(np.full(len(starts), mean), starts.copy())
-        values = self._shaped("value", values, starts.shape)
-        return (float(starts[np.argmin(np.where(np.isfinite(values), values, np.inf))]),)
+        if self.link is None:
+            return (0.0,) * self.n_outputs(len(means))
+        return log_odds(means) if self.task == "classification" else super().baseline(means)
 
     def losses(self, rows: Scored) -> Floats:
         values = self.code.value(rows.target.copy(), _by_row(rows.raw))

@@ -72,9 +72,9 @@ def test_a_link_may_give_the_second_class_alone():
         assert own.finish(own.summarise(ROWS)) == pytest.approx(expected)
 
 
-def test_the_start_is_on_the_scale_of_the_raw_score():
+def test_the_start_is_the_mean_only_without_a_link():
     assert resolve_loss(Squared()).baseline([5000.0]) == (5000,)
-    assert resolve_loss(Counts()).baseline([5000.0]) == pytest.approx([np.log(5000)])
+    assert resolve_loss(Counts()).baseline([5000.0]) == (0,)
     assert variant(baseline=lambda self, means: 7).baseline([1.0]) == (7,)
 
 

@@ -9,10 +9,10 @@ from dboost.kernels.walk import LANES, goes_right
 
 @kernel
 def add_expected_scores(
-    keys: Integers,
+    keys: Words,
     tile_size: int,
     column: Array,
-    limit: Integers,
+    limit: Words,
     left: Array,
     set_mask: Array,
     sets: Words,

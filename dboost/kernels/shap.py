@@ -43,10 +43,10 @@ def _by_fate(passes: Any, passed: Any, if_passes: float, if_stopped: float, othe
 
 @kernel
 def add_shap_values(
-    keys: Integers,
+    keys: Words,
     tile_size: int,
     column: Array,
-    limit: Integers,
+    limit: Words,
     left: Array,
     set_mask: Array,
     sets: Words,

@@ -1,6 +1,6 @@
 """Rows walk down trees eight at a time, with no branch that depends on the data.
 
-Values become 64-bit integer *keys* that sort as the values do. A *tile* holds the keys of eight
+Values become unsigned *keys* that sort as the values do. A *tile* holds the keys of eight
 rows, a column after a column, so one cache line serves all eight. Missing values need no test:
 a column is written twice, with missing as the highest key and as the lowest, and each split reads
 the copy that sends them its way. A leaf leads to itself, so a row that arrives early just waits.
@@ -14,8 +14,8 @@ from dboost.arrays import Array, Floats, Integers, Words
 from dboost.kernels.jit import kernel, step, unsigned
 
 LANES = 8
-HIGHEST_KEY = np.iinfo(np.int64).max
-_LOWEST_KEY = np.iinfo(np.int64).min
+HIGHEST_KEY = np.uint64(2**64 - 1)
+_SIGN_BIT = np.iinfo(np.int64).min
 _STEPS_BETWEEN_CULLS = 3
 
 
@@ -27,14 +27,14 @@ def node_depths(left: Integers, depths: Integers) -> None:
             depths[left[node]] = depths[left[node] + 1] = depths[node] + 1
 
 
-def keys_of(thresholds: Floats) -> Integers:
+def keys_of(thresholds: Floats) -> Words:
     """The keys that `write_keys` gives to these numbers."""
     bits = (thresholds + 0.0).view(np.int64)
-    return bits ^ ((bits >> 63) & HIGHEST_KEY)
+    return (bits ^ ((bits >> 63) | _SIGN_BIT)).view(np.uint64)
 
 
 @kernel
-def write_keys(values: Array, used: Integers, n_categories: Integers, keys: Integers) -> bool:
+def write_keys(values: Array, used: Integers, n_categories: Integers, keys: Words) -> bool:
     """Fill keys[tile, copy, column, lane] from values[row, used[column]].
 
     `n_categories` is -1 for a number. The key of a category is its index, or `n_categories` if it
@@ -50,19 +50,19 @@ def write_keys(values: Array, used: Integers, n_categories: Integers, keys: Inte
                 value = np.float64(values[row, unsigned(used[column])]) + 0.0
                 if n_categories[column] < 0:
                     bits = np.float64(value).view(np.int64)
-                    key = bits ^ ((bits >> 63) & HIGHEST_KEY)
+                    key = unsigned(bits ^ ((bits >> 63) | _SIGN_BIT))
                     any_missing |= value != value
                     key = HIGHEST_KEY if value != value else key
                 else:
                     known = (value >= 0) & (value < n_categories[column])
-                    key = np.int64(value if known else n_categories[column])
+                    key = unsigned(np.int64(value if known else n_categories[column]))
                 keys[tile, 0, column, lane] = key
     if any_missing:
         for tile in range(len(keys)):
             for column in range(len(used)):
                 for lane in range(LANES):
                     key = keys[tile, 0, column, lane]
-                    keys[tile, 1, column, lane] = _LOWEST_KEY if key == HIGHEST_KEY else key
+                    keys[tile, 1, column, lane] = unsigned(0) if key == HIGHEST_KEY else key
     return any_missing
 
 
@@ -74,44 +74,45 @@ def goes_right(key: Any, limit: Any, set_mask: Any, sets: Words, with_sets: bool
     """
     right = unsigned(key > limit)
     if with_sets:
-        bit = unsigned((key + limit) & set_mask)
+        bit = (key + limit) & unsigned(np.int64(set_mask))
         right += (sets[bit >> unsigned(6)] >> (bit & unsigned(63))) & unsigned(1)
     return right
 
 
 @step
-def _child(node: Any, keys: Integers, place: Any, nodes: Any, with_sets: bool) -> Any:
+def _child(node: Any, keys: Words, place: Any, nodes: Any, with_sets: bool) -> Any:
     column, limit, left, set_mask, sets = nodes
     key = keys[unsigned(place) + column[node]]
     return left[node] + goes_right(key, limit[node], set_mask[node], sets, with_sets)
 
 
 @step
-def _walk_tile(
-    root: Any, n_steps: Any, keys: Integers, place: Any, nodes: Any, with_sets: bool
-) -> Any:
-    # Eight names rather than an array, so that the lanes stay in registers.
-    a = b = c = d = e = f = g = h = unsigned(root)
-    for _ in range(n_steps):
-        a = _child(a, keys, place, nodes, with_sets)
-        b = _child(b, keys, place + 1, nodes, with_sets)
-        c = _child(c, keys, place + 2, nodes, with_sets)
-        d = _child(d, keys, place + 3, nodes, with_sets)
-        e = _child(e, keys, place + 4, nodes, with_sets)
-        f = _child(f, keys, place + 5, nodes, with_sets)
-        g = _child(g, keys, place + 6, nodes, with_sets)
-        h = _child(h, keys, place + 7, nodes, with_sets)
-    return a, b, c, d, e, f, g, h
+def _children(lanes: Any, keys: Words, place: Any, nodes: Any, with_sets: bool) -> Any:
+    # A tuple rather than an array, so that the lanes stay in registers.
+    return (
+        _child(lanes[0], keys, place, nodes, with_sets),
+        _child(lanes[1], keys, place + 1, nodes, with_sets),
+        _child(lanes[2], keys, place + 2, nodes, with_sets),
+        _child(lanes[3], keys, place + 3, nodes, with_sets),
+        _child(lanes[4], keys, place + 4, nodes, with_sets),
+        _child(lanes[5], keys, place + 5, nodes, with_sets),
+        _child(lanes[6], keys, place + 6, nodes, with_sets),
+        _child(lanes[7], keys, place + 7, nodes, with_sets),
+    )
 
 
 @step
 def _walk_tree(
-    plan: Any, keys: Integers, tile_size: Any, nodes: Any, at: Array, rows: Array, with_sets: bool
+    plan: Any, keys: Words, tile_size: Any, nodes: Any, at: Array, rows: Array, with_sets: bool
 ) -> None:
     """Leave each row's leaf in `at`."""
     root, n_steps, depth = plan
+    roots = (root, root, root, root, root, root, root, root)
     for tile in range(len(at) // LANES):
-        reached = _walk_tile(root, n_steps, keys, tile * tile_size, nodes, with_sets)
+        # Apart from the loop, the first step reads its one node only once.
+        reached = _children(roots, keys, tile * tile_size, nodes, with_sets)
+        for _ in range(n_steps - 1):
+            reached = _children(reached, keys, tile * tile_size, nodes, with_sets)
         for lane in range(LANES):
             at[unsigned(tile * LANES + lane)] = reached[lane]
     if n_steps == depth:
@@ -138,10 +139,10 @@ def _walk_tree(
 
 @kernel
 def add_leaf_scores(
-    keys: Integers,
+    keys: Words,
     tile_size: int,
     column: Array,
-    limit: Integers,
+    limit: Words,
     left: Array,
     set_mask: Array,
     sets: Words,
@@ -159,7 +160,7 @@ def add_leaf_scores(
     at = np.empty((n_rows + LANES - 1) // LANES * LANES, np.uint32)
     rows = np.empty(len(at), np.uint32)
     for tree in range(len(plans)):
-        plan = (plans[tree, 0], plans[tree, 1], plans[tree, 2])
+        plan = (unsigned(plans[tree, 0]), plans[tree, 1], plans[tree, 2])
         if plans[tree, 3]:
             _walk_tree(plan, keys, tile_size, nodes, at, rows, True)
         else:

@@ -15,7 +15,7 @@ from dboost.model.forest import Forest
 from dboost.model.tree import NUMERIC
 
 # The first arguments of the kernels: keys, tile_size, column, limit, left, set_mask and sets.
-Routes = tuple[Integers, int, Array, Integers, Array, Array, Words]
+Routes = tuple[Words, int, Array, Words, Array, Array, Words]
 
 
 def category_counts(features: Sequence[Feature]) -> Integers:
@@ -59,7 +59,7 @@ class Routing:
         # Always read-only, so that the kernel is not compiled again for input that is.
         values = np.ascontiguousarray(values, dtype).view()
         values.flags.writeable = False
-        keys = np.empty((-(-len(values) // LANES), *self._tile_shape), np.int64)
+        keys = np.empty((-(-len(values) // LANES), *self._tile_shape), np.uint64)
         any_missing = write_keys(values, self._used, self._n_categories, keys)
         column = self._column_with_missing if any_missing else self._column
         return keys.ravel(), self.tile_size, column, *self._splits

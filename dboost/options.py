@@ -193,7 +193,9 @@ def _refusal(name: str, expected: str, value: Any) -> InputError:
 def _number(name: str, value: Any) -> float:
     spec = SPECS[name]
     whole = spec.kind == "int"
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral if whole else numbers.Real):
+    if isinstance(value, bool) or not isinstance(
+        value, numbers.Integral if whole else numbers.Real
+    ):
         raise _refusal(name, "a whole number" if whole else "a number", value)
     number = int(value) if whole else float(value)  # type: ignore[call-overload]
     if not whole and not math.isfinite(number):

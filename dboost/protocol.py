@@ -44,7 +44,9 @@ class Plan:
     class_values: Floats | None  # where the rows hold numeric labels and not class indices
     class_weights: Floats | None
     holdouts: tuple[Holdout, ...]  # a row in two of them belongs to the later one
-    reads_validation_parts: bool
+    validation_parts: frozenset[int]
+    measures_training_rows: bool
+    first_compared_stage: int  # earlier stages were measured on other rows, or not at all
     capacity: Capacity
 
     @property
@@ -61,6 +63,13 @@ class Plan:
         return 1 if self.votes else self.n_outputs
 
     @property
+    def regularises_categories(self) -> bool:
+        """The classic methods take the partition that fits best, as their definitions ask."""
+        return self.settings.method == "gradient" and any(
+            len(feature.categories) > 2 for feature in self.binning.features
+        )
+
+    @property
     def n_channels(self) -> int:
         """Histograms of a node. Voting trees keep the classes apart."""
         return self.n_classes if self.votes else 1
@@ -73,6 +82,10 @@ class Routing:
     steps: Array  # see dboost.kernels.routing
     sides: Words
     depth: int
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.steps) // 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +102,7 @@ class Planting:
 
     stage: int
     n_folds: int  # above 1, each fold gets its own trees, which do not see its rows
-    # With MVS, the gradient size from which a row is always drawn. None keeps the stage's draw.
-    sampling_threshold: float | None
+    sampling_threshold: float  # with MVS, the gradient size from which a row is always drawn
     previous_record: Mapping[str, float | int] | None
 
 

@@ -46,3 +46,9 @@ class ExactSum:
         total = (high << 2 * _DIGIT_BITS) + (middle << _DIGIT_BITS) + low
         with np.errstate(over="ignore"):
             return float(np.ldexp(float(total), _DIGIT_BITS * (self.place - 2))) + self.not_finite
+
+
+def integer_scale(largest: float, n_terms: int, most_bits: int) -> float:
+    """The power of two that keeps a term within `most_bits`, and the sum of all within int64."""
+    bits = min(most_bits, 62 - n_terms.bit_length())
+    return math.ldexp(1.0, min(bits - math.frexp(largest)[1], 1000))

@@ -1,0 +1,55 @@
+"""Forward stagewise additive modelling: the one loop behind every method."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+
+from dboost.boosting.grower import Grower
+from dboost.boosting.rules import AdaBoostRule, GradientRule
+from dboost.boosting.stage_search import choose_sizes
+from dboost.boosting.stopping import Stopper
+from dboost.crew import Crew
+from dboost.errors import InputError
+from dboost.model.ensemble import Ensemble, Stage
+from dboost.protocol import Advance, Basis, Plan, Reading, Rows
+
+
+def boost(rows: Rows, plan: Plan, ensemble: Ensemble) -> Generator[Stage, None, None]:
+    """The stages that follow `ensemble`, whose scores the rows must hold.
+
+    If its last stage was added but not yet measured, that one comes first.
+    """
+    settings, stages = plan.settings, list(ensemble.stages)
+    reading = rows.ask(Advance(None, None))
+    if stages and "train_loss" not in stages[-1].record:
+        stages[-1] = _measured(stages[-1], reading, plan)
+        yield stages[-1]
+
+    with closing(Crew(plan.capacity.n_threads)) as crew:
+        grower, stopper = Grower(rows, plan, crew), Stopper(plan, stages)
+        rule = (AdaBoostRule if plan.votes else GradientRule)(rows, plan, grower.trees)
+        while not stopper.is_over:
+            grower.finished_record = stages[-1].record if stages else None
+            targets = rule.targets(len(stages), reading)
+            sizes = choose_sizes(rows, grower, rule, targets, settings)
+            forest = grower.grow(targets, replace(settings, **sizes) if sizes else settings)  # type: ignore[arg-type]
+            if (term := rule.term(forest, stages)) is None:
+                return
+            stage = Stage(tuple(term.trees), term.weight, term.record | sizes)
+            step = Basis(term.basis.routing, term.weight * term.basis.values)
+            reading = rows.ask(Advance(stage, step))
+            stages.append(_measured(stage, reading, plan))
+            stopper.see(stages[-1])
+            yield stages[-1]
+
+
+def _measured(stage: Stage, reading: Reading, plan: Plan) -> Stage:
+    loss, weight = reading["loss"]
+    record = {"train_loss": float(loss) / float(weight)}
+    for rows in ("train", "validation", "test"):
+        for metric in plan.metrics:
+            if (name := f"{rows}_{metric.name}") in reading:
+                record[name] = metric.finish(reading[name])
+    if plan.settings.early_stopping_rounds and f"validation_{plan.metrics[0].name}" not in record:
+        raise InputError("No rows were held out for early stopping. Raise validation.")
+    return replace(stage, record=record | dict(stage.record))

@@ -1,0 +1,184 @@
+"""Bookkeeping of a growing forest, compiled because on small data it would outweigh the sums."""
+
+import heapq
+from typing import Any
+
+import numpy as np
+
+from dboost.arrays import Array, Flags, Integers
+from dboost.kernels.histograms import COUNT, GRADIENT, HESSIAN
+from dboost.kernels.jit import bare_kernel, bare_step, kernel
+from dboost.kernels.splits import NEWTON, leaf_value
+
+NODE = np.dtype(
+    [
+        ("tree", np.int64),
+        ("parent", np.int64),
+        ("depth", np.int64),
+        ("count", np.int64),
+        ("hessian", np.int64),
+        ("value", np.float64),  # of a voting tree, the class
+        ("lower", np.float64),  # monotone constraints hold the values below within these bounds
+        ("upper", np.float64),
+        ("open", np.int64),  # whether the size limits let it be split
+        ("slot", np.int64),  # where its histogram is kept, or -1
+        ("score", np.float64),  # these describe its best split; feature is -1 if it has none
+        ("gain", np.float64),
+        ("feature", np.int64),
+        ("monotone", np.int64),
+        ("threshold_bin", np.int64),
+        ("missing_left", np.int64),
+        ("left", np.int64),  # 0 until the split is made
+    ]
+)
+
+
+@bare_step
+def _describe(node: Any, sums: Integers, rules: Any) -> None:
+    """Fill in what follows from a new node's sums, depth and bounds."""
+    node.count, node.hessian, leading = 0, 0, 0
+    for channel in range(len(sums)):
+        node.count += sums[channel, COUNT]
+        node.hessian += sums[channel, HESSIAN]
+        if sums[channel, GRADIENT] > sums[leading, GRADIENT]:
+            leading = channel
+    node.value = leading
+    if rules.criterion == NEWTON:
+        gradient = sums[0, GRADIENT] * rules.gradient_unit
+        hessian = node.hessian * rules.hessian_unit
+        node.value = leaf_value(gradient, hessian, rules, node.lower, node.upper)
+    enough = max(rules.min_samples_split, 2 * rules.min_samples_leaf)
+    node.open = node.depth < rules.max_depth and node.count >= enough
+    node.slot, node.feature, node.left, node.gain = -1, -1, 0, 0.0
+
+
+@bare_kernel
+def describe_roots(
+    jobs: Integers, built: Integers, n_bins: int, rules: Array, nodes: Array, sums: Integers
+) -> None:
+    """Take the roots' sums from the first `n_bins` cells of their histograms: one feature's."""
+    for job in range(len(jobs)):
+        root = jobs[job, 0]
+        for channel in range(sums.shape[1]):
+            for kind in range(3):
+                sums[root, channel, kind] = 0
+                for cell in range(n_bins):
+                    sums[root, channel, kind] += built[job, channel, kind, cell]
+        node = nodes[root]
+        node.tree, node.parent, node.depth, node.lower, node.upper = root, -1, 0, -np.inf, np.inf
+        _describe(node, sums[root], rules[0])
+
+
+@bare_kernel
+def split_nodes(
+    parents: Integers,
+    n_nodes: int,
+    rules: Array,
+    nodes: Array,
+    sums: Integers,
+    left_sums: Integers,
+    jobs: Integers,
+) -> int:
+    """Append the children of `parents`, list the histograms to build in `jobs`, and count those.
+
+    Where the parent's histogram was kept, only the child with fewer rows is built.
+    """
+    n_jobs = 0
+    for place in range(len(parents)):
+        index, left = parents[place], n_nodes + 2 * place
+        parent = nodes[index]
+        parent.left = left
+        for channel in range(sums.shape[1]):
+            for kind in range(3):
+                sums[left, channel, kind] = left_sums[index, channel, kind]
+                sums[left + 1, channel, kind] = (
+                    sums[index, channel, kind] - sums[left, channel, kind]
+                )
+        for child in range(left, left + 2):
+            node = nodes[child]
+            node.tree, node.parent, node.depth = parent.tree, index, parent.depth + 1
+            node.lower, node.upper = parent.lower, parent.upper
+            _describe(node, sums[child], rules[0])
+        if parent.monotone:
+            low, high = (left, left + 1) if parent.monotone > 0 else (left + 1, left)
+            nodes[low].upper = nodes[high].lower = (nodes[low].value + nodes[high].value) / 2
+
+        small = left + (nodes[left + 1].count < nodes[left].count)
+        large = 2 * left + 1 - small
+        if parent.slot >= 0 and nodes[large].open:
+            nodes[large].slot = parent.slot
+            jobs[n_jobs, 0], jobs[n_jobs, 1] = small, large
+            n_jobs += 1
+            continue
+        for child in range(left, left + 2):
+            if nodes[child].open:
+                jobs[n_jobs, 0], jobs[n_jobs, 1] = child, -1
+                n_jobs += 1
+    return n_jobs
+
+
+@bare_kernel
+def assign_slots(
+    jobs: Integers, n_searched: int, max_depth: int, nodes: Array, taken: Flags
+) -> None:
+    """Give free slots to the built nodes whose children may need their histograms.
+
+    Nodes from `n_searched` on are of this round, and hold on to their slots until it ends.
+    """
+    for slot in range(len(taken)):
+        taken[slot] = False
+    for index in range(len(nodes)):
+        node = nodes[index]
+        if node.slot >= 0 and (index >= n_searched or (node.feature >= 0 and not node.left)):
+            taken[node.slot] = True
+    slot = 0
+    for job in range(len(jobs)):
+        node = nodes[jobs[job, 0]]
+        if node.open and node.depth + 1 < max_depth:
+            while slot < len(taken) and taken[slot]:
+                slot += 1
+            if slot < len(taken):
+                node.slot, taken[slot] = slot, True
+
+
+@kernel
+def choose_best_first(nodes: Array, n_trees: int, n_splits: int) -> Flags:
+    """The nodes that best-first growth splits, going by the gains known so far."""
+    chosen = np.zeros(len(nodes), np.bool_)
+    for root in range(n_trees):
+        queue = [(-nodes[root].gain, np.int64(root))]
+        for _ in range(n_splits):
+            if len(queue) == 0 or nodes[queue[0][1]].feature < 0:
+                break
+            index = heapq.heappop(queue)[1]
+            chosen[index] = True
+            for child in range(nodes[index].left, nodes[index].left + 2 * (nodes[index].left > 0)):
+                heapq.heappush(queue, (-nodes[child].gain, child))
+    return chosen
+
+
+@kernel
+def arrange(nodes: Array, is_split: Flags, n_trees: int) -> tuple[Integers, Integers, Integers]:
+    """Lay out the trees that remain when only `is_split` nodes keep their children.
+
+    Returns the remaining nodes tree by tree, each breadth first; where each tree starts; and for
+    every node, the place in that order of itself or of the leaf that swallowed it.
+    """
+    order, places = np.empty(len(nodes), np.int64), np.full(len(nodes), -1)
+    starts = np.zeros(n_trees + 1, np.int64)
+    end = 0
+    for root in range(n_trees):
+        place, order[end] = end, root
+        end += 1
+        while place < end:
+            index = order[place]
+            places[index] = place
+            if is_split[index]:
+                order[end], order[end + 1] = nodes[index].left, nodes[index].left + 1
+                end += 2
+            place += 1
+        starts[root + 1] = end
+    for index in range(len(nodes)):
+        if places[index] < 0:
+            places[index] = places[nodes[index].parent]
+    return order[:end], starts, places

@@ -1,0 +1,70 @@
+"""From a part's blocks to shards of even size, scored by the model so far."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from dboost.arrays import Array
+from dboost.data.blocks import Block
+from dboost.model.ensemble import Ensemble
+from dboost.model.predictor import Predictor
+from dboost.shards.shard import Arrays
+from dboost.shards.store import Slab, Store
+
+# Beside its bins: target, key, score, gradient pair, state, role, and two entries of scratch.
+_BYTES_PER_ROW = 56
+_FIXED = ("bins", "target", "keys", "weight", "offset")
+
+
+def rows_per_shard(n_rows: int, bin_bytes: int, shard_bytes: int) -> int:
+    most = max(shard_bytes // (bin_bytes + _BYTES_PER_ROW), 1)
+    n_shards = -(-n_rows // most)
+    return -(-n_rows // n_shards)
+
+
+def cut_into_shards(
+    blocks: Iterable[Block], shard_rows: int, replayed: Ensemble | None, store: Store
+) -> Iterator[tuple[Slab, list[Array]]]:
+    """Each shard's fixed arrays, and its scores in pieces if `replayed` is given."""
+    predictor = replayed and Predictor(replayed.features, replayed.stages)
+    pieces: list[Arrays] = []
+    n_held = 0
+    for block in blocks:
+        columns = {name: getattr(block, name) for name in _FIXED}
+        if replayed and predictor:
+            scores = np.repeat(np.array(replayed.intercept)[:, None], len(block.target), axis=1)
+            if block.offset is not None:
+                scores += block.offset
+            predictor.add_scores(block.values(), scores)
+            columns["scores"] = scores.T
+        start, n_rows, groups = 0, len(block.target), block.group_starts
+        while start < n_rows:
+            stop = min(start + shard_rows - n_held, n_rows)
+            if groups is not None:
+                stop = int(groups[np.searchsorted(groups, stop)])
+            piece = {name: rows[start:stop] for name, rows in columns.items() if rows is not None}
+            if groups is not None:
+                piece["group_starts"] = groups[(groups >= start) & (groups < stop)] - start + n_held
+            pieces.append(piece)
+            n_held, start = n_held + stop - start, stop
+            if n_held >= shard_rows:
+                yield _joined(pieces, n_held, store)
+                pieces, n_held = [], 0
+    if pieces:
+        yield _joined(pieces, n_held, store)
+
+
+def _joined(pieces: list[Arrays], n_rows: int, store: Store) -> tuple[Slab, list[Array]]:
+    columns = {name: [piece[name] for piece in pieces] for name in pieces[0]}
+    scores = columns.pop("scores", [])
+    if "group_starts" in columns:
+        columns["group_starts"].append(np.array([n_rows]))
+    slab = store.allocate(
+        {
+            name: ((sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
+            for name, arrays in columns.items()
+        }
+    )
+    for name, array in slab.open().items():
+        np.concatenate(columns[name], out=array)
+    return slab, scores

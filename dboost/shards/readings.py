@@ -1,0 +1,163 @@
+"""Passes over a shard's scores: adding a stage, gradients, metrics and line probes."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dboost.arrays import Flags, Floats
+from dboost.kernels.elementary import exp
+from dboost.kernels.gradients import N_SIZE_BUCKETS, count_sizes, store_pairs
+from dboost.kernels.routing import add_leaf_values
+from dboost.losses import Exponential, Scored
+from dboost.protocol import (
+    Advance,
+    Basis,
+    Largest,
+    LeafResiduals,
+    LineProbe,
+    Plan,
+    Reading,
+    Reweigh,
+    combine,
+)
+from dboost.shards.shard import TRAINING, Arrays, Shard, scored, weights_or_empty
+from dboost.sums import ExactSum, integer_scale
+
+
+def add_basis(
+    basis: Basis, arrays: Arrays, start: int, stop: int, n_trees: int, scores: Floats
+) -> None:
+    for output, row in enumerate(scores):
+        states = arrays["states"][output % n_trees, start:stop]
+        add_leaf_values(states, basis.values[output % len(basis.values)], row)
+
+
+def advance(shard: Shard, request: Advance, plan: Plan, is_last: bool) -> Reading:
+    basis = request.basis
+    reading: Reading = {}
+    for arrays, start, stop in shard.settled_blocks(basis and basis.routing):
+        if basis is not None:
+            add_basis(basis, arrays, start, stop, plan.n_trees, arrays["scores"][:, start:stop])
+        if shard.validation:
+            block = _metrics("validation", scored(arrays, start, stop), plan)
+        else:
+            block = _derive(arrays, start, stop, plan)
+            block |= _held_out_metrics(arrays, start, stop, plan, is_last)
+        reading = combine(reading, block)
+    if len(shard.probes):
+        pairs = shard.open()["pairs"][:, shard.probes]
+        reading["spread"] = ExactSum.of(np.square(pairs[..., 0])), ExactSum.of(pairs[..., 1])
+    shard.steps_to_leaves, shard.drawn_for_stage = None, -1
+    return reading
+
+
+def reweigh(shard: Shard, request: Reweigh, plan: Plan) -> Largest:
+    assert isinstance(plan.loss, Exponential)
+    largest = Largest(0.0)
+    for arrays, start, stop in shard.settled_blocks(None):
+        rows = scored(arrays, start, stop)
+        # Only held-out rows can exceed the shift, and they weigh nothing.
+        weights = exp(np.minimum(plan.loss.exponents(rows) - request.shift, 0.0))
+        pairs = arrays["pairs"][0, start:stop].reshape(-1)
+        largest += Largest(max(store_pairs(weights, weights, weights_or_empty(rows), pairs)))
+    return largest
+
+
+def probe_line(shard: Shard, request: LineProbe, plan: Plan) -> tuple[ExactSum, ExactSum]:
+    loss, slope = ExactSum(), ExactSum()
+    for arrays, start, stop in shard.settled_blocks(request.basis.routing):
+        rows = scored(arrays, start, stop)
+        direction, gradients, hessians = np.zeros((3, *rows.raw.shape))
+        add_basis(request.basis, arrays, start, stop, plan.n_trees, direction)
+        moved = replace(rows, raw=rows.raw + request.step * direction)
+        loss += _weighted_sum(plan.loss.derive(moved, gradients, hessians), rows)
+        slope += _weighted_sum(gradients * direction, rows)
+    return loss, slope
+
+
+def summarise_leaves(shard: Shard, request: LeafResiduals, plan: Plan) -> Any:
+    scale, summary = integer_scale(plan.largest_weight, plan.n_rows, 52), None
+    for arrays, start, stop in shard.settled_blocks(request.routing):
+        rows = scored(arrays, start, stop)
+        leaves = request.leaves[arrays["states"][0, start:stop] >> 1]
+        if plan.holdouts:
+            leaves[arrays["roles"][start:stop] != TRAINING] = -1
+        if request.shift:
+            rows = replace(rows, raw=rows.raw + request.shift)
+        summary = combine(summary, plan.loss.leaf_summary(rows, leaves, request.n_leaves, scale))
+    return summary
+
+
+def target_totals(shard: Shard, plan: Plan) -> tuple[ExactSum, ...]:
+    totals: Any = None
+    for arrays, start, stop in shard.settled_blocks(None):
+        rows = scored(arrays, start, stop)
+        terms = (rows.target == index for index in range(plan.n_classes))
+        sums = [_weighted_sum(term, rows) for term in (terms if plan.n_classes else [rows.target])]
+        totals = combine(totals, (_total_weight(rows), *sums))
+    return tuple(totals)
+
+
+def _weighted_sum(values: Any, rows: Scored) -> ExactSum:
+    return ExactSum.of(values if rows.weight is None else values * rows.weight)
+
+
+def _total_weight(rows: Scored) -> ExactSum:
+    return (
+        ExactSum(0, (len(rows.target), 0, 0)) if rows.weight is None else ExactSum.of(rows.weight)
+    )
+
+
+def _derive(arrays: Arrays, start: int, stop: int, plan: Plan) -> Reading:
+    """Store the gradients of a block, and read its training loss."""
+    rows = scored(arrays, start, stop)
+    reading: Reading = {}
+    if plan.votes:
+        assert isinstance(plan.loss, Exponential)
+        exponents = plan.loss.exponents(rows)[arrays["roles"][start:stop] == TRAINING]
+        reading["exponent"] = Largest(exponents.max(initial=-np.inf))
+        losses = plan.loss.losses(rows)
+    else:
+        gradients, hessians = np.empty((2, *rows.raw.shape))
+        losses = plan.loss.derive(rows, gradients, hessians)
+        weights, pairs = weights_or_empty(rows), arrays["pairs"][:, start:stop]
+        gradient, hessian = Largest(0.0), Largest(0.0)
+        for output in range(len(pairs)):
+            largest = store_pairs(
+                gradients[output], hessians[output], weights, pairs[output].ravel()
+            )
+            gradient, hessian = gradient + Largest(largest[0]), hessian + Largest(largest[1])
+        reading |= {"gradient": gradient, "hessian": hessian}
+    reading["loss"] = _weighted_sum(losses, rows), _total_weight(rows)
+    if plan.settings.samples_by_gradient:
+        reading["sizes"] = np.zeros(N_SIZE_BUCKETS, np.int64)
+        count_sizes(arrays["pairs"], arrays["roles"], start, stop, reading["sizes"])
+    return reading
+
+
+def _held_out_metrics(arrays: Arrays, start: int, stop: int, plan: Plan, is_last: bool) -> Reading:
+    named = [(role, holdout.name) for role, holdout in enumerate(plan.holdouts, start=1)]
+    if plan.measures_training_rows:
+        named.append((TRAINING, "train"))
+    reading: Reading = {}
+    for role, name in named:
+        if name != "test" or is_last:
+            rows = scored(arrays, start, stop, learning=False)
+            reading |= _metrics(name, _subset(rows, arrays["roles"][start:stop] == role), plan)
+    return reading
+
+
+def _metrics(prefix: str, rows: Scored, plan: Plan) -> Reading:
+    if len(rows.target) == 0:
+        return {}
+    return {f"{prefix}_{metric.name}": metric.summarise(rows) for metric in plan.metrics}
+
+
+def _subset(rows: Scored, chosen: Flags) -> Scored:
+    """Some of the rows. Groups are chosen whole, because their rows share a key."""
+    indices, starts = chosen.nonzero()[0], rows.group_starts
+    if starts is not None:
+        starts = np.concatenate([[0], np.cumsum(np.diff(starts)[chosen[starts[:-1]]])])
+    weight = None if rows.weight is None else rows.weight[indices]
+    return Scored(rows.target[indices], rows.raw.take(indices, axis=1), weight, starts)

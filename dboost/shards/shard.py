@@ -1,0 +1,195 @@
+"""A shard: binned rows that never change, and their state in the current run."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from dboost.arrays import Array, Floats, Integers
+from dboost.errors import InputError
+from dboost.kernels.gradients import plant
+from dboost.kernels.hashing import salt, uniform
+from dboost.kernels.routing import route
+from dboost.losses import Scored
+from dboost.protocol import Plan, Routing
+from dboost.shards.store import Fields, Slab, Store
+
+TRAINING = 0  # a row's role; holdout i of the plan has role i + 1
+
+_BLOCK_VALUES = 1 << 16  # scores worked on at once: small enough for the cache
+_PROBED_ROWS = 30_000
+_NO_WEIGHTS = np.empty(0)
+
+Arrays = dict[str, Array]
+
+
+class Shard:
+    """Fixed arrays: bins, target, keys, and if the data has them weight, offset and group_starts.
+
+    State: scores [outputs, rows]; states [trees, rows], as `dboost.kernels.routing` reads them;
+    pairs [trees, rows, 2] of gradients and Hessians; roles; excluded; and where they differ from
+    the fixed arrays, `classes` and `learning_weight`.
+    """
+
+    def __init__(self, part_id: int, validation: bool, fixed: Slab, store: Store) -> None:
+        self.part_id, self.validation = part_id, validation
+        self.n_rows = fixed.fields["target"][0][0]
+        self._store = store
+        self._fixed = fixed
+        self._state: Slab | None = None
+        self._sample: Slab | None = None
+        self.n_sampled = 0
+        self.drawn_for_stage = -1
+        self.n_trees = 0  # of a stage
+        self.n_growing = 0  # trees of the current forest, those of every fold included
+        # Steps that the rows' own states still lack to reach the leaves; None for all of them.
+        self.steps_to_leaves: int | None = None
+        self.blocks: list[tuple[int, int]] = []
+        # Rows from which the spread of the gradients is estimated.
+        self.probes: Integers = np.empty(0, np.int64)
+
+    @property
+    def slabs(self) -> list[Slab]:
+        return [slab for slab in (self._fixed, self._state, self._sample) if slab is not None]
+
+    def open(self) -> Arrays:
+        return self._fixed.open() | (self._state.open() if self._state else {})
+
+    def open_learning_rows(self) -> Arrays:
+        """The rows that trees are grown on: a compact copy of a small sample, or else all."""
+        if self._sample is None:
+            return self.open()
+        n = self.n_sampled
+        return {
+            name: array[:, :n] if name in ("pairs", "states") else array[:n]
+            for name, array in self._sample.open().items()
+        }
+
+    @property
+    def is_sampled(self) -> bool:
+        return self._sample is not None
+
+    def new_sample(self, n_rows: int, fields: Fields) -> None:
+        """Make room for `n_rows`, in a slab of `fields` unless the last one is large enough."""
+        if self._sample is None or self._sample.fields["keys"][0][0] < n_rows:
+            self._store.free(self._sample)
+            self._sample = self._store.allocate(fields)
+        self.n_sampled = n_rows
+
+    def begin(self, plan: Plan, intercept: tuple[float, ...]) -> None:
+        """Set up the state of a run, with every score at the intercept plus the offset."""
+        self.end()
+        self._state = self._store.allocate(self._state_fields(plan))
+        self.blocks = self._cut_into_blocks(max(_BLOCK_VALUES // plan.n_outputs, 256))
+        self.n_trees, self.steps_to_leaves, self.drawn_for_stage = plan.n_trees, None, -1
+        probes = []
+        for start, stop in self.blocks:
+            arrays = self.open()
+            scores = arrays["scores"][:, start:stop]
+            scores[:] = np.array(intercept)[:, None]
+            if "offset" in arrays:
+                scores += arrays["offset"][start:stop]
+            if "classes" in arrays and plan.class_values is not None:
+                labels = arrays["target"][start:stop]
+                arrays["classes"][start:stop] = _class_indices(labels, plan.class_values)
+            if not self.validation:
+                _assign_roles(arrays, start, stop, plan)
+            if plan.regularises_categories and not self.validation:
+                draws = uniform(arrays["keys"][start:stop], salt("probes"))
+                probes.append(start + np.flatnonzero(draws * plan.n_rows < _PROBED_ROWS))
+        self.probes = np.concatenate(probes) if probes else self.probes[:0]
+
+    def end(self) -> None:
+        self._store.free(self._state)
+        self._store.free(self._sample)
+        self._state = self._sample = None
+
+    def free(self) -> None:
+        self.end()
+        self._store.free(self._fixed)
+
+    def settled_blocks(self, routing: Routing | None) -> Iterator[tuple[Arrays, int, int]]:
+        """Each block (arrays, start, stop), its rows moved to the leaves of `routing`."""
+        n_steps = self.steps_to_leaves
+        for start, stop in self.blocks:
+            arrays = self.open()
+            for tree in range(self.n_trees if routing is not None and n_steps != 0 else 0):
+                assert routing is not None
+                states = arrays["states"][tree, start:stop]
+                if n_steps is None:
+                    plant(np.zeros(stop - start, np.uint8), tree, states)
+                steps = routing.depth if n_steps is None else n_steps
+                route(arrays["bins"][start:stop], states, routing.steps, routing.sides, steps)
+            yield arrays, start, stop
+        if routing is not None:
+            self.steps_to_leaves = 0
+
+    def _state_fields(self, plan: Plan) -> Fields:
+        n, settings = self.n_rows, plan.settings
+        n_folds = settings.stage_folds if settings.stage_search and not self.validation else 1
+        fields: dict[str, tuple[tuple[int, ...], type]] = {
+            "scores": ((plan.n_outputs, n), np.float64),
+            "states": ((plan.n_trees * n_folds, n), np.uint32),
+        }
+        if plan.class_values is not None:
+            fields["classes"] = (n,), np.float64
+        if not self.validation:
+            fields["pairs"] = (plan.n_trees, n, 2), np.float64
+            fields["roles"] = fields["excluded"] = (n,), np.uint8
+            if plan.holdouts or plan.class_weights is not None:
+                fields["learning_weight"] = (n,), np.float64
+        return fields
+
+    def _cut_into_blocks(self, block_rows: int) -> list[tuple[int, int]]:
+        cuts = np.arange(0, self.n_rows, block_rows)
+        if (group_starts := self._fixed.open().get("group_starts")) is not None:
+            cuts = group_starts[np.searchsorted(group_starts, cuts)]
+        return list(pairwise(sorted({*cuts.tolist(), self.n_rows})))
+
+
+def targets_of(arrays: Arrays) -> Floats:
+    return arrays["classes"] if "classes" in arrays else arrays["target"]
+
+
+def scored(arrays: Arrays, start: int, stop: int, *, learning: bool = True) -> Scored:
+    """A block for a loss or a metric. When `learning`, held-out rows weigh nothing."""
+    weight = arrays.get("weight")
+    if learning:
+        weight = arrays.get("learning_weight", weight)
+    group_starts = arrays.get("group_starts")
+    if group_starts is not None:
+        first, last = np.searchsorted(group_starts, (start, stop))
+        group_starts = group_starts[first : last + 1] - start
+    return Scored(
+        targets_of(arrays)[start:stop],
+        arrays["scores"][:, start:stop],
+        None if weight is None else weight[start:stop],
+        group_starts,
+    )
+
+
+def weights_or_empty(rows: Scored) -> Floats:
+    return _NO_WEIGHTS if rows.weight is None else rows.weight
+
+
+def _class_indices(labels: Floats, class_values: Floats) -> Integers:
+    indices = np.minimum(np.searchsorted(class_values, labels), len(class_values) - 1)
+    if len(unknown := labels[class_values[indices] != labels]):
+        raise InputError(f"The label {unknown[0]:g} is not among the classes trained on.")
+    return indices
+
+
+def _assign_roles(arrays: Arrays, start: int, stop: int, plan: Plan) -> None:
+    roles = arrays["roles"][start:stop]
+    roles[:] = TRAINING
+    for role, holdout in enumerate(plan.holdouts, start=1):
+        draws = uniform(arrays["keys"][start:stop], salt(plan.settings.random_state, holdout.name))
+        roles[(draws >= holdout.low) & (draws < holdout.high)] = role
+    arrays["excluded"][start:stop] = roles
+    if "learning_weight" in arrays:
+        weight = arrays["learning_weight"][start:stop]
+        weight[:] = roles == TRAINING
+        if "weight" in arrays:
+            weight *= arrays["weight"][start:stop]
+        if plan.class_weights is not None:
+            weight *= plan.class_weights[targets_of(arrays)[start:stop].astype(np.intp)]

@@ -1,0 +1,149 @@
+"""Arrays that stay in memory while the budget lasts, and go to a mapped file after that."""
+
+import errno
+import math
+import mmap
+import os
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from dboost.arrays import Array
+from dboost.errors import StorageError
+
+Fields = Mapping[str, tuple[tuple[int, ...], Any]]  # name: (shape, dtype)
+
+_CACHE_LINE = 64
+
+
+def _rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def _size(shape: tuple[int, ...], dtype: Any) -> int:
+    return _rounded_up(math.prod(shape) * np.dtype(dtype).itemsize, _CACHE_LINE)
+
+
+def size_of(fields: Fields) -> int:
+    return sum(_size(*field) for field in fields.values())
+
+
+def _views(buffer: Any, fields: Fields) -> dict[str, Array]:
+    views, offset = {}, 0
+    for name, (shape, dtype) in fields.items():
+        views[name] = np.ndarray(shape, dtype, buffer, offset)
+        offset += _size(shape, dtype)
+    return views
+
+
+class SpillFile:
+    """One private file with no name, which the system frees however the process ends."""
+
+    def __init__(self, folder: str | None) -> None:
+        self.folder = folder or tempfile.gettempdir()
+        self._end = 0
+        self._free: list[tuple[int, int]] = []  # (size, start)
+        try:
+            Path(self.folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._file: IO[bytes] = tempfile.TemporaryFile(prefix="dboost-", dir=self.folder)  # noqa: SIM115
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def reserve(self, size: int) -> tuple[int, int]:
+        """An extent (size, start) whose blocks exist, so that a full disk is no bus error."""
+        size = _rounded_up(size, mmap.ALLOCATIONGRANULARITY)
+        fitting = [extent for extent in self._free if size <= extent[0] <= 2 * size]
+        if fitting:
+            self._free.remove(min(fitting))
+            return min(fitting)
+        try:
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(self._file.fileno(), self._end, size)
+            else:
+                self._file.seek(self._end)
+                self._file.write(bytes(size))
+                self._file.flush()
+        except OSError as error:
+            raise self._failure(error) from error
+        self._end += size
+        return size, self._end - size
+
+    def release(self, extent: tuple[int, int]) -> None:
+        self._free.append(extent)
+
+    def map(self, extent: tuple[int, int]) -> mmap.mmap:
+        return mmap.mmap(self._file.fileno(), extent[0], offset=extent[1])
+
+    def is_whole(self) -> bool:
+        return os.fstat(self._file.fileno()).st_size >= self._end
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _failure(self, error: OSError) -> StorageError:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space, or set" if full else "Set"
+        return StorageError(
+            f"Cannot spill rows to {self.folder}: {error.strerror}. "
+            f"{remedy} cache_dir to another folder, or raise memory_limit."
+        )
+
+
+class Slab:
+    """Named arrays that are allocated and freed together."""
+
+    def __init__(self, fields: Fields, file: SpillFile | None) -> None:
+        self.fields, self.file, self.size = fields, file, size_of(fields)
+        if file is None:
+            self._resident = _views(np.empty(self.size, np.uint8), fields)
+        else:
+            self.extent = file.reserve(self.size)
+
+    def open(self) -> dict[str, Array]:
+        """The arrays. Mapped pages count as the process's memory until the last view is gone."""
+        if self.file is None:
+            return self._resident
+        return _views(self.file.map(self.extent), self.fields)
+
+
+class Store:
+    """Hands out slabs. Thread-safe."""
+
+    def __init__(self, resident_limit: int, cache_dir: str | None) -> None:
+        self._room = resident_limit
+        self._cache_dir = cache_dir
+        self._file: SpillFile | None = None
+        self._lock = threading.Lock()
+
+    def allocate(self, fields: Fields) -> Slab:
+        with self._lock:
+            if size_of(fields) <= self._room:
+                self._room -= size_of(fields)
+                return Slab(fields, None)
+            self._file = self._file or SpillFile(self._cache_dir)
+            return Slab(fields, self._file)
+
+    def free(self, slab: Slab | None) -> None:
+        with self._lock:
+            if slab is not None and slab.file is not None:
+                slab.file.release(slab.extent)
+            elif slab is not None:
+                self._room += slab.size
+
+    def abandon_if_damaged(self) -> SpillFile | None:
+        """The spill file, if it was cut short. Later slabs go to a new one."""
+        with self._lock:
+            if self._file is None or self._file.is_whole():
+                return None
+            damaged, self._file = self._file, None
+            damaged.close()
+            return damaged
+
+    def close(self) -> None:
+        with self._lock:
+            if self._file is not None:
+                self._file.close()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -42,35 +41,20 @@ class Binner:
 
     def __init__(self, binning: Binning) -> None:
         self._dtype = binning.dtype
-        self._trees = [
-            None if feature.kind == "category" else _search_tree(thresholds)
+        self._edges = [
+            None if feature.kind == "category" else np.append(thresholds, np.inf)
             for feature, thresholds in zip(binning.features, binning.thresholds, strict=True)
         ]
 
     def bins(self, columns: Sequence[Array]) -> Bins:
         bins = np.empty((len(columns[0]), len(columns)), self._dtype)
         flat = bins.reshape(-1)
-        for index, (column, tree) in enumerate(zip(columns, self._trees, strict=True)):
-            if tree is None:
+        for index, (column, edges) in enumerate(zip(columns, self._edges, strict=True)):
+            if edges is None:
                 bins[:, index] = np.fmax(column + 1, 0)
             else:
-                depth = len(tree).bit_length() - 1
-                place_numbers(frozen(column), tree, depth, flat[index:], len(columns))
+                place_numbers(frozen(column), edges, flat[index:], len(columns))
         return bins
-
-
-def _search_tree(thresholds: Floats) -> Floats:
-    depth = len(thresholds).bit_length()
-    padded = np.full(1 << depth, np.inf)
-    padded[: len(thresholds)] = thresholds
-    return padded[_level_order(depth)]
-
-
-@cache
-def _level_order(depth: int) -> Integers:
-    """For each node of a complete search tree, its rank. Node 0 is not used."""
-    levels = [np.arange((1 << k) - 1, (1 << depth) - 1, 2 << k) for k in reversed(range(depth))]
-    return np.concatenate([np.zeros(1, np.int64), *levels])
 
 
 def midpoints(low: Array, high: Array) -> Floats:

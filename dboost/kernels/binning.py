@@ -1,4 +1,9 @@
-"""Writing one column's bins into a row-major matrix."""
+"""Writing one column's bins into a row-major matrix.
+
+A binary search costs eight dependent loads a value. Instead a rising function maps the value to
+a cell of a grid so fine that few cells hold more than one threshold. The function is linear near
+the middle threshold and logarithmic far from it, which suits skewed columns and outliers too.
+"""
 
 from typing import Any
 
@@ -7,53 +12,66 @@ import numpy as np
 from dboost.arrays import Array, Floats
 from dboost.kernels.jit import kernel, step, unsigned
 
-_LANES = 8
+_TILE = 256
+_CELLS_PER_THRESHOLD = 16  # on each side of the middle, at most
 
 
 @step
-def _descend(tree: Any, node: Any, value: Any) -> Any:
-    return node + node + unsigned(tree[node] < value)
+def _bits(value: Any) -> Any:
+    return np.float64(value).view(np.int64)
 
 
 @step
-def _bin(node: Any, n_leaves: Any, value: Any) -> Any:
-    return (node - n_leaves + unsigned(1)) * unsigned(value == value)
+def _positive(value: Any) -> Any:
+    return value if value > 0 else 0.0
+
+
+@step
+def _offset(value: Any, middle: Any, knee: Any, reach: Any, shift: Any) -> Any:
+    """Cells from the middle one. The bits of a positive float rise about as its logarithm does."""
+    distance = _positive(abs(value - middle))
+    cells = (_bits((distance if distance < reach else reach) + knee) - _bits(knee)) >> shift
+    return -cells if value < middle else cells
 
 
 @kernel
-def place_numbers(values: Array, tree: Floats, depth: int, bins: Array, stride: int) -> None:
+def place_numbers(values: Array, thresholds: Floats, bins: Array, stride: int) -> None:
     """`bins[row * stride]` becomes 1 + the count of thresholds below the value, or 0 for NaN.
 
-    `tree` holds the thresholds as a complete search tree, the children of i at 2i and 2i + 1.
-    Eight searches go in step, without branches, to hide the wait for each load.
+    `thresholds` rise, and end with an added infinity.
     """
-    n_leaves, one, gap = unsigned(len(tree)), unsigned(1), unsigned(stride)
-    n_in_step = len(values) - len(values) % _LANES
-    for row in range(0, n_in_step, _LANES):
-        x0 = np.float64(values[unsigned(row)])
-        x1 = np.float64(values[unsigned(row + 1)])
-        x2 = np.float64(values[unsigned(row + 2)])
-        x3 = np.float64(values[unsigned(row + 3)])
-        x4 = np.float64(values[unsigned(row + 4)])
-        x5 = np.float64(values[unsigned(row + 5)])
-        x6 = np.float64(values[unsigned(row + 6)])
-        x7 = np.float64(values[unsigned(row + 7)])
-        n0 = n1 = n2 = n3 = n4 = n5 = n6 = n7 = one
-        for _ in range(depth):
-            n0, n1 = _descend(tree, n0, x0), _descend(tree, n1, x1)
-            n2, n3 = _descend(tree, n2, x2), _descend(tree, n3, x3)
-            n4, n5 = _descend(tree, n4, x4), _descend(tree, n5, x5)
-            n6, n7 = _descend(tree, n6, x6), _descend(tree, n7, x7)
-        bins[unsigned(row) * gap] = _bin(n0, n_leaves, x0)
-        bins[unsigned(row + 1) * gap] = _bin(n1, n_leaves, x1)
-        bins[unsigned(row + 2) * gap] = _bin(n2, n_leaves, x2)
-        bins[unsigned(row + 3) * gap] = _bin(n3, n_leaves, x3)
-        bins[unsigned(row + 4) * gap] = _bin(n4, n_leaves, x4)
-        bins[unsigned(row + 5) * gap] = _bin(n5, n_leaves, x5)
-        bins[unsigned(row + 6) * gap] = _bin(n6, n_leaves, x6)
-        bins[unsigned(row + 7) * gap] = _bin(n7, n_leaves, x7)
-    for row in range(n_in_step, len(values)):
-        value, node = np.float64(values[unsigned(row)]), one
-        for _ in range(depth):
-            node = _descend(tree, node, value)
-        bins[unsigned(row) * gap] = _bin(node, n_leaves, value)
+    n = len(thresholds) - 1
+    middle = thresholds[n // 2]
+    knee = _positive(thresholds[3 * n // 4] - thresholds[n // 4]) / 4
+    reach = _positive(max(thresholds[max(n - 1, 0)] - middle, middle - thresholds[0]))
+    shift, half = 0, _bits(reach + knee) - _bits(knee)
+    while half > min(_CELLS_PER_THRESHOLD * n, len(values)):
+        shift, half = shift + 1, half >> 1
+    # Thresholds in the cells before each cell.
+    before = np.empty(2 * half + 2, np.uint32)
+    cell = 0
+    for index in range(n + 1):
+        last = half + (
+            _offset(thresholds[index], middle, knee, reach, shift) if index < n else half + 1
+        )
+        while cell <= last:
+            before[cell] = index
+            cell += 1
+    cells = np.empty(_TILE, np.uint32)
+    one = unsigned(1)
+    for start in range(0, len(values), _TILE):
+        n_tile = min(_TILE, len(values) - start)
+        for row in range(n_tile):
+            value = np.float64(values[unsigned(start + row)])
+            cells[unsigned(row)] = half + _offset(value, middle, knee, reach, shift)
+        for row in range(n_tile):
+            value = np.float64(values[unsigned(start + row)])
+            below = unsigned(before[cells[unsigned(row)]])
+            below += unsigned(thresholds[below] < value)
+            if thresholds[below] < value:
+                n_open = unsigned(before[cells[unsigned(row)] + one]) + one - below
+                while n_open > one:
+                    n_low = n_open >> one
+                    below += n_low * unsigned(thresholds[below + n_low - one] < value)
+                    n_open -= n_low
+            bins[unsigned((start + row) * stride)] = (below + one) * unsigned(value == value)

@@ -54,15 +54,22 @@ def local_cluster(
         raise InputError(f"The number of workers must be at least 1, not {n_workers}.")
     import dask.config
     from dask.system import CPU_COUNT
+    from dask.utils import parse_bytes
     from distributed import Client, LocalCluster
 
+    try:
+        limit = 1 / n_workers if memory_limit is None else parse_bytes(memory_limit)
+    except ValueError:
+        limit = 0
+    if limit <= 0:
+        raise InputError(f"A worker's memory must be a size such as 4GB, not {memory_limit!r}.")
     with (
         # Nobody can see the profile, and sampling it takes the GIL a hundred times a second.
         dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=n_threads or max(1, CPU_COUNT // n_workers),
-            memory_limit=memory_limit or 1 / n_workers,
+            memory_limit=limit,
             host=_LOOPBACK,
             dashboard_address=None,
             # The scheduler serves HTTP even without a dashboard, by default on a fixed port.

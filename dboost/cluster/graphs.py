@@ -1,5 +1,7 @@
 """Work as Dask tasks, under names that read well on the dashboard."""
 
+from __future__ import annotations
+
 import re
 import threading
 import uuid
@@ -56,7 +58,7 @@ class Graph:
         self._token = uuid.uuid4().hex
         self._tasks: dict[Key, Task] = {}
         self._pins: dict[Key, list[str]] = {}
-        self._upstream: list[Delayed] = []
+        self._upstream: list[Any] = []
         self._shunned = workers.shunned
         # Dask cannot be told to avoid a worker, only which ones to use.
         self._allowed = list(workers.members) if self._shunned else None
@@ -86,7 +88,7 @@ class Graph:
     def add_marker(self, label: str, task: TaskRef) -> TaskRef:
         return self._add(label, _ignore, task)
 
-    def submit(self, wanted: Sequence[TaskRef]) -> list[Future]:
+    def submit(self, wanted: Sequence[TaskRef]) -> list[Future[Any]]:
         name = f"dboost-{self._token}"
         pins, allowed = self._pins, self._allowed
         annotations = {"workers": lambda key: pins.get(key, allowed)} if pins else None
@@ -108,7 +110,7 @@ class Graph:
         return item if isinstance(item, TaskRef) else DataNode(None, item)
 
 
-def raise_failure(named: Mapping[Future, str]) -> None:
+def raise_failure(named: Mapping[Future[Any], str]) -> None:
     """Raise the error of the first of these tasks that has failed, if one has."""
     for future, name in named.items():
         if future.status == "cancelled":
@@ -138,6 +140,6 @@ def some_of(names: Sequence[str]) -> str:
     return " or ".join(names[:shown]) + more
 
 
-def release(futures: Iterable[Future]) -> None:
+def release(futures: Iterable[Future[Any]]) -> None:
     for future in futures:
         future.release()

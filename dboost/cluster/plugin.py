@@ -46,7 +46,8 @@ class Seats(WorkerPlugin):
     async def _handle(self, key: str, action: str, epoch: int, body: bytes) -> wire.Packed:
         try:
             if action == "open":
-                return wire.pack(self._open(key, *wire.unpack(body)))
+                self._open(key, *wire.unpack(body))
+                return wire.pack(None)
             if action == "close":
                 await self._close(key)
                 return wire.pack(None)

@@ -12,7 +12,8 @@ LOSSES_TO_GIVE_UP = 5
 _SECONDS_TO_MOVE = 1.0
 # Estimates are rough, so a move must promise this many times its cost.
 _MARGIN = 2.0
-FAN_IN = 3
+# Replies that a worker adds to its own. Two keep it within the memory set aside for replies.
+FAN_IN = 2
 
 Node = TypeVar("Node")
 

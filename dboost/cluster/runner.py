@@ -1,5 +1,7 @@
 """Running the data layer's tasks on a cluster."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
@@ -77,7 +79,7 @@ class ClusterRunner:
                 return result
 
     def _follow(
-        self, phase: str, graph: Graph, pending: dict[Future, str], last: Future
+        self, phase: str, graph: Graph, pending: dict[Future[Any], str], last: Future[Any]
     ) -> list[Any]:
         """The result in a list, which is empty if the graph got stuck."""
         total = len(pending)
@@ -106,7 +108,7 @@ class ClusterRunner:
         finally:
             gathering.cancel()
 
-    async def _gather(self, future: Future) -> list[Any]:
+    async def _gather(self, future: Future[Any]) -> list[Any]:
         return list(await self._workers.client.gather([future], errors="skip"))
 
 

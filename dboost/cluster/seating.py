@@ -32,7 +32,7 @@ class Seating:
         self._cache_dir = cache_dir
         self._bookings: dict[str, _Booking] = {}
         # A seat lives while its task is held, so it goes with a client that dies.
-        self._tasks: dict[str, Future] = {}
+        self._tasks: dict[str, Future[Any]] = {}
 
     @property
     def places(self) -> dict[str, wire.Place]:

@@ -1,5 +1,7 @@
 """Training on a cluster, from the client: placing parts, collecting stages, and recovering."""
 
+from __future__ import annotations
+
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -255,7 +257,7 @@ class ClusterSite(ClusterRunner):
         finally:
             release(pending)
 
-    def _take_loaded(self, pending: dict[Future, int], wave: Mapping[int, str]) -> None:
+    def _take_loaded(self, pending: dict[Future[Any], int], wave: Mapping[int, str]) -> None:
         for future in [future for future in pending if future.status == "finished"]:
             self._ledger.loaded(pending.pop(future))
             future.release()

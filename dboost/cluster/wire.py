@@ -5,11 +5,10 @@ import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 from distributed import Client, Worker
-from distributed.protocol import Serialized
-from distributed.protocol.serialize import register_serialization_family
+from distributed.protocol.pickle import dumps
+from distributed.protocol.serialize import Serialized, register_serialization_family
 
 from dboost.errors import ClusterError, DboostError
 
@@ -69,7 +68,7 @@ def pack_arrays(value: object) -> Packed:
 
 def pack(value: object) -> bytes:
     """For the client's messages, which may hold a user's own classes."""
-    body: bytes = cloudpickle.dumps(value, protocol=5)
+    body: bytes = dumps(value)
     return body
 
 
@@ -86,8 +85,9 @@ def pack_error(error: BaseException) -> bytes:
 
 def unpack(packed: Packed) -> Any:
     """The value that was packed. An error that was packed is raised."""
-    body, *frames = [packed] if isinstance(packed, bytes) else packed  # type: ignore[misc]
-    value = pickle.loads(body, buffers=map(_fit_for_kernels, frames))
+    assert not isinstance(packed, Serialized)
+    frames: Frames = [packed] if isinstance(packed, bytes) else packed
+    value = pickle.loads(frames[0], buffers=map(_fit_for_kernels, frames[1:]))
     if isinstance(value, _Failure):
         raise value.error
     return value

@@ -46,7 +46,7 @@ class Seats(WorkerPlugin):
     async def _handle(self, key: str, action: str, epoch: int, body: bytes) -> wire.Packed:
         try:
             if action == "open":
-                self._open(key, *wire.unpack(body))
+                self._open(key, epoch, *wire.unpack(body))
                 return wire.pack(None)
             if action == "close":
                 await self._close(key)
@@ -57,13 +57,15 @@ class Seats(WorkerPlugin):
         except Exception as error:
             return wire.pack_error(error)
 
-    def _open(self, key: str, n_threads: int, memory: int | None, cache_dir: str | None) -> None:
+    def _open(
+        self, key: str, epoch: int, n_threads: int, memory: int | None, cache_dir: str | None
+    ) -> None:
         if memory is None:
             # A second job that also took half would get the worker killed. It spills instead.
             half = worker_memory(self._worker) // 2
             memory = max(half - sum(seat.memory for seat in self.seats.values()), half // 4)
         host = ShardHost(n_threads, memory, cache_dir or self._worker.local_directory)
-        self.seats[key] = Seat(self._worker, host, memory)
+        self.seats[key] = Seat(self._worker, host, memory, epoch)
         watcher = asyncio.create_task(self._close_when_unwanted(key))
         self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)

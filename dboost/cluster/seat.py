@@ -50,7 +50,7 @@ class Seat:
     and all that arrives late from an earlier epoch is refused.
     """
 
-    def __init__(self, worker: Worker, host: ShardHost, memory: int) -> None:
+    def __init__(self, worker: Worker, host: ShardHost, memory: int, epoch: int) -> None:
         self.memory = memory
         self.is_claimed = False
         self.closed = threading.Event()
@@ -58,7 +58,7 @@ class Seat:
         self._host = host
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="dboost-seat")
-        self._epoch = 0
+        self._epoch = epoch
         self._n_loading = 0
         self._loading_changed = threading.Condition()
         self._calls: set[asyncio.Task[Any]] = set()

@@ -100,7 +100,8 @@ class Seating:
     def close(self, addresses: Iterable[str]) -> None:
         """Free these seats now, so that their files are gone when this returns."""
         addresses = list(addresses)
-        deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        # The garbage collector can get here on the client's event loop, which must not wait.
+        deadline = 0 if self._workers.client.asynchronous else time.monotonic() + _SECONDS_TO_CLOSE
         try:
             with suppress(ClusterError):
                 calls = {name: self._start("close", name, ()) for name in addresses}

@@ -10,7 +10,7 @@ from distributed import Client, Worker
 from distributed.protocol.pickle import dumps
 from distributed.protocol.serialize import Serialized, register_serialization_family
 
-from dboost.errors import ClusterError, DboostError
+from dboost.errors import ClusterError
 
 _NAME = "dboost"
 # Smaller arrays cost less to copy into the pickle than to send as frames of their own.
@@ -73,8 +73,6 @@ def pack(value: object) -> bytes:
 
 
 def pack_error(error: BaseException) -> bytes:
-    if not isinstance(error, DboostError):
-        error.add_note("On the worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
     try:
         body = pack(_Failure(error))
         pickle.loads(body)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -156,4 +156,4 @@ def _group_hashes(column: pa.ChunkedArray) -> tuple[Words, Flags]:
             integers = values.astype(np.int64)
         is_whole = (integers == values) & (np.abs(values) < 2.0**63)
         words = np.where(is_whole, integers, values.view(np.int64)).view(np.uint64)
-    return scramble(cast(Words, words)), np.isnan(values)
+    return scramble(words), np.isnan(values)

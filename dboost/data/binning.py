@@ -85,7 +85,7 @@ def sample_thresholds(sample: Array, max_bins: int) -> Floats:
 
 
 def _even_edges(counts: Integers, max_bins: int) -> Integers:
-    """Distinct values after which a bin ends. One that fills a bin, like a common 0, has its own."""
+    """The distinct values that end a bin. One that fills a bin, like a common 0, has its own."""
     share = _bin_share(counts, max_bins)
     heavy = np.flatnonzero(counts > share)
     if not len(heavy):
@@ -112,5 +112,5 @@ def _bin_share(counts: Integers, max_bins: int) -> int:
 def _quantile_edges(weights: Integers, n_bins: int) -> Integers:
     reached = np.cumsum(weights)
     goals = -(-np.arange(1, n_bins) * reached[-1] // n_bins)
-    edges = np.minimum(reached.searchsorted(goals), len(weights) - 2)
-    return edges[np.diff(edges, prepend=-1) > 0]
+    edges: Integers = np.minimum(reached.searchsorted(goals), len(weights) - 2)
+    return edges.compress(np.diff(edges, prepend=-1) > 0)

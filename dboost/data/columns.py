@@ -171,7 +171,8 @@ def _floats(array: pa.Array) -> Array:
     ticks = stored_values(array, f"i{stored.byte_width}")
     if types.is_date(stored):
         return ticks * (86_400e6 if types.is_date32(stored) else 1e3)
-    return (ticks // 1000 if stored.unit == "ns" else ticks) * _MICROSECONDS[stored.unit]
+    ticks = ticks // 1000 if stored.unit == "ns" else ticks
+    return ticks * _MICROSECONDS[stored.unit]
 
 
 def _decimals(array: pa.Array) -> Array:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from dboost.data import storage
@@ -11,7 +12,7 @@ from dboost.data.storage import StorageOptions, Url, redact, storage_errors
 from dboost.errors import InputError
 
 _MAGIC = re.compile(r"[*?\[]")
-_DIGITS = re.compile(r"([0-9]+)")
+_BREAKS = re.compile(r"([0-9]+|/)")
 _NOTES = (".crc", ".md", ".txt", ".json", ".yaml", ".yml", ".log", "_$folder$", "/")
 _CSV = re.compile(r"\.([ct])sv(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
 _TABLE_FORMATS = {
@@ -45,19 +46,20 @@ def _origin(url: str) -> str:
 def list_files(urls: Sequence[Url], storage_options: StorageOptions) -> list[Listed]:
     """The data files, in natural order: part.2 comes before part.10."""
     files: list[Listed] = []
-    for url in map(os.fspath, urls):
+    for url in urls:
         with storage_errors(url, storage_options):
-            files += _list(url, storage_options)
+            files += _list(os.fspath(url), storage_options)
     if len(urls) > 1:
         # Folders that tell the entries of a list apart are part of the data.
-        shared = len(os.path.commonprefix([file.path.split("/")[:-1] for file in files]))
+        levels = zip(*(file.path.split("/")[:-1] for file in files), strict=False)
+        shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
         files = [Listed(file.url, file.path, file.size, min(file.depth, shared)) for file in files]
     return sorted(files, key=_natural_order)
 
 
 def _natural_order(file: Listed) -> tuple[list[Any], str]:
-    runs: list[Any] = _DIGITS.split(file.path.replace("/", "\0"))
-    runs[1::2] = map(int, runs[1::2])
+    runs: list[Any] = _BREAKS.split(file.path)
+    runs[1::2] = [-1 if run == "/" else int(run) for run in runs[1::2]]
     return runs, file.path
 
 

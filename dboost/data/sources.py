@@ -14,16 +14,23 @@ import pyarrow as pa
 from dboost.data import hive, layout
 from dboost.data.columns import is_blank
 from dboost.data.encoding import holders, to_table
-from dboost.data.frames import FrameReader, TableSlice, describe_frame, inspect_partition
+from dboost.data.frames import (
+    FrameReader,
+    Inspection,
+    Snapshot,
+    TableSlice,
+    describe_frame,
+    inspect_partition,
+)
 from dboost.data.listing import Listed, list_files
-from dboost.data.schema import Column, Header, Schema
+from dboost.data.schema import Column, Schema
 from dboost.data.spans import Piece, Reader, Span, Unit
 from dboost.data.storage import StorageOptions, Url, redact
 from dboost.data.tasks import Capacity, Runner, Task
+from dboost.data.threads import ThreadRunner
 from dboost.errors import InputError
 
 _FILES_PER_TASK = 256
-Inspection = tuple[list[Unit], list[Header]]
 
 
 def reading_memory(capacity: Capacity) -> int:
@@ -74,9 +81,13 @@ class Source:
         if not self.n_rows:
             return []
         sizes = [size for unit in self._units for size in unit.group_sizes]
-        n_parts = layout.count_parts(
-            self.n_rows, n_columns, len(self._units), max(sizes), self._runner.capacity
-        )
+        capacity, most_rows = self._runner.capacity, layout.PART_ROWS
+        if self._objects and not isinstance(self._runner, ThreadRunner):
+            # A worker has all the inputs of a task in memory at once.
+            most_rows = min(most_rows, 2 * reading_memory(capacity) // (4 * max(n_columns, 1)))
+        # Cutting a huge row group more often than there are threads would only reread its start.
+        most_rows = max(most_rows, *sizes)
+        n_parts = layout.count_parts(self.n_rows, n_columns, len(self._units), most_rows, capacity)
         seams = [0, *accumulate(sizes)]
         return [self.span(*edges) for edges in layout.cuts(seams, n_parts, self._slack)]
 
@@ -164,13 +175,22 @@ def open_source(
         data = data.iloc[:, chosen]
     if _is_frame(data, "pandas"):
         return _open_table(data, "the DataFrame", runner, unread)
-    partitions = data.to_delayed()
+    return _open_partitions(data.to_delayed(), runner, unread, cache_dir)
+
+
+def _open_partitions(
+    partitions: Sequence[Any], runner: Runner, unread: Sequence[str], cache_dir: str | None
+) -> Source:
     names = [f"partition {index} of the Dask DataFrame" for index in range(len(partitions))]
-    tasks = [
-        Task(name, partial(inspect_partition, name), (partition,))
-        for name, partition in zip(names, partitions, strict=True)
-    ]
-    units, headers = _inspect(tasks, runner)
+    if isinstance(runner, ThreadRunner):
+        inspections, partitions = Snapshot(runner.capacity, cache_dir).take(names, partitions)
+        units, headers = _merge_inspections(list(inspections))
+    else:
+        tasks = [
+            Task(name, partial(inspect_partition, name), (partition,))
+            for name, partition in zip(names, partitions, strict=True)
+        ]
+        units, headers = _inspect(tasks, runner)
     schema = Schema(headers, unread)
     return Source("the Dask DataFrame", schema, units, FrameReader(), runner, partitions, 0.1)
 

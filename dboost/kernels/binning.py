@@ -57,6 +57,9 @@ def place_numbers(values: Array, thresholds: Floats, bins: Array, stride: int) -
         while cell <= last:
             before[cell] = index
             cell += 1
+    depth = 0
+    while n >> depth:
+        depth += 1
     cells = np.empty(_TILE, np.uint32)
     one = unsigned(1)
     for start in range(0, len(values), _TILE):
@@ -69,9 +72,8 @@ def place_numbers(values: Array, thresholds: Floats, bins: Array, stride: int) -
             below = unsigned(before[cells[unsigned(row)]])
             below += unsigned(thresholds[below] < value)
             if thresholds[below] < value:
-                n_open = unsigned(before[cells[unsigned(row)] + one]) + one - below
-                while n_open > one:
-                    n_low = n_open >> one
-                    below += n_low * unsigned(thresholds[below + n_low - one] < value)
-                    n_open -= n_low
+                # A crowded cell. A shift, unlike a product, is not compiled into a branch.
+                for level in range(depth - 1, -1, -1):
+                    probe = min(below + (one << unsigned(level)) - one, unsigned(n))
+                    below += unsigned(thresholds[probe] < value) << unsigned(level)
             bins[unsigned((start + row) * stride)] = (below + one) * unsigned(value == value)

@@ -32,7 +32,7 @@ _ORIGINALS = {name: getattr(ShardHost, name) for name in ("load", "answer", "beg
 PROCESSES = multiprocessing.get_context(
     "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
 )
-PROCESSES.set_forkserver_preload([__name__, "dboost.cluster.plugin", "dask.dataframe"])
+PROCESSES.set_forkserver_preload(["tests.cluster.warm"])
 
 
 def make_frame(n_rows, seed=0):

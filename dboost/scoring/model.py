@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from dboost import report
 from dboost.arrays import Array, Floats
@@ -134,7 +135,7 @@ class Model:
         """
         place = {"client": client, "n_jobs": n_jobs, "memory_limit": memory_limit}
         options = parse_options(place | {"storage_options": storage_options})
-        names = [] if keep is None else [keep] if isinstance(keep, str) else list(map(str, keep))
+        names = [] if keep is None else list(map(str, keep if is_list_like(keep) else [keep]))
         return write_predictions(self._scorer, data, output, names, explain, options)
 
     def evaluate(

@@ -1,8 +1,9 @@
 """From data in memory to the numbers that a model reads."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, cast
 
 import numpy as np
@@ -10,12 +11,14 @@ import pandas as pd
 import pyarrow as pa
 
 from dboost.arrays import Array, Floats
+from dboost.data.columns import Kind, widened
 from dboost.data.encoding import Encoder, no_such_column, read_column, stored_kind, to_table
 from dboost.errors import InputError
 from dboost.model.ensemble import Ensemble
 from dboost.model.features import Feature
 
-_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
+_EPOCHS = (datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC))
+_MICROSECOND = timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,17 @@ class Rows:
         return Rows(values, np.concatenate(offsets) if offsets else None)
 
 
+def native(data: Any) -> Any:
+    """Another library's frame, such as Polars', as an Arrow table. Other data stays as it is."""
+    is_foreign = hasattr(type(data), "__arrow_c_stream__") and not isinstance(
+        data, pd.DataFrame | pd.Series | pa.Table | pa.ChunkedArray
+    )
+    return pa.table(data) if is_foreign else data
+
+
 def as_table(data: Any, names: list[str]) -> pa.Table:
-    """The named columns of a pandas DataFrame, or of anything that offers an Arrow stream."""
-    if not isinstance(data, pd.DataFrame | pa.Table) and hasattr(data, "__arrow_c_stream__"):
-        data = pa.table(data)
+    """The named columns of a DataFrame or a table, all of which must be there."""
+    data = native(data)
     table = to_table(data, names)
     if table.num_columns < len(set(names)):
         labels = data.columns if isinstance(data, pd.DataFrame) else data.column_names
@@ -68,6 +78,8 @@ class RowReader:
         if isinstance(data, np.ndarray):
             return self._from_array(data)
         if isinstance(data, Mapping):
+            if isinstance(data.get(self.columns[0]), list | np.ndarray | pd.Series):
+                raise InputError("A dict stands for one row. Pass columns as a DataFrame.")
             return self._from_row(data)
         if isinstance(data, pd.Series):
             return self._from_row({str(name): value for name, value in data.items()})
@@ -139,16 +151,27 @@ def _flattened(row: Mapping[Any, Any]) -> dict[str, Any]:
     return flat
 
 
+def _microseconds(moment: date) -> float:
+    """Since 1970. A moment with no zone is in UTC, as in a column."""
+    if not isinstance(moment, datetime):
+        moment = datetime(moment.year, moment.month, moment.day)
+    return float((moment - _EPOCHS[moment.tzinfo is not None]) // _MICROSECOND)
+
+
+_PLAIN: dict[Kind, tuple[Collection[type], Callable[[Any], Any]]] = {
+    "number": ({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}, float),
+    "text": ({str, np.str_}, str),
+    "timestamp": ({date, datetime, pd.Timestamp}, _microseconds),
+}
+
+
 class _CellReader:
-    """One value of one feature. Plain numbers and text skip Arrow, which costs microseconds."""
+    """One value of one feature. The usual types skip Arrow, which costs more than the trees do."""
 
     def __init__(self, feature: Feature) -> None:
         self.name = feature.name
         self._feature = feature
-        kind = stored_kind(feature)
-        self._as_stored: Any = str if kind == "text" else float
-        plain = {"text": frozenset([str, np.str_]), "number": _NUMBERS, "boolean": _NUMBERS}
-        self._plain_types = plain.get(kind, frozenset())
+        self._plain_types, self._as_stored = _PLAIN.get(widened(stored_kind(feature)), ((), float))
         self._indices = {self._as_stored(c): float(i) for i, c in enumerate(feature.categories)}
 
     def read(self, value: Any) -> float:
@@ -158,7 +181,9 @@ class _CellReader:
                 return self._indices.get(stored, math.nan) if self._indices else stored
             if value is None:
                 return math.nan
-            table = pa.table({self.name: pa.array([value], from_pandas=True)})
+            # pandas turns NumPy's times into units that Arrow has.
+            cell = pd.Series([value]) if isinstance(value, np.generic) else [value]
+            table = pa.table({self.name: pa.array(cell, from_pandas=True)})
         except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
             raise InputError(
                 f"Column {self.name!r} cannot hold this {type(value).__name__}."

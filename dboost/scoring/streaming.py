@@ -17,7 +17,7 @@ from dboost.data.tasks import Runner, Task
 from dboost.data.threads import ThreadRunner, local_capacity
 from dboost.errors import InputError
 from dboost.options import Options
-from dboost.scoring.rows import Rows
+from dboost.scoring.rows import Rows, native
 from dboost.scoring.scorer import Scorer
 
 Result = TypeVar("Result")
@@ -75,7 +75,9 @@ class Stream:
         if ensemble.classes and isinstance(ensemble.classes[0], str):
             text.append(ensemble.roles.target)
         only = [*scorer.reader.columns, *others]
-        self.source = open_source(data, options.storage_options, runner, only=only, text=text)
+        self.source = open_source(
+            native(data), options.storage_options, runner, only=only, text=text
+        )
         if not self.source.n_rows:
             raise InputError(f"There are no rows in {self.source.name}.")
         for column in self.source.require(scorer.reader.columns):

@@ -2,7 +2,7 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy.special import softmax
 import dboost
 from dboost.errors import InputError
 from dboost.model.features import Feature, Roles
+from dboost.scoring.rows import RowReader
 from tests.model.random_models import FEATURES, plain_raw, random_ensemble, random_values
 from tests.scoring.frames import frame_of
 
@@ -74,6 +75,25 @@ def test_one_row_takes_any_kind_of_value():
     assert_array_equal(model.predict(blank), plain_raw(model.ensemble, encoded * np.nan)[0])
 
 
+@pytest.mark.parametrize(
+    "moment",
+    [
+        date(1, 1, 1),
+        datetime(2020, 2, 29, 1, 2, 3, 4),
+        datetime(2020, 2, 29, tzinfo=timezone(timedelta(hours=-5))),
+        pd.Timestamp("1969-12-31 23:59:59.999999999"),
+        pd.Timestamp("2020-07-01 12:00", tz="Europe/Paris"),
+        pd.Timestamp(np.datetime64("9999-01-01", "s")),
+        np.datetime64("2020-01-01"),
+    ],
+    ids=repr,
+)
+def test_a_moment_in_a_dict_is_read_as_in_a_column(moment):
+    reader = RowReader(random_ensemble(features=(Feature("when", "timestamp"),)))
+    column = reader.read(pd.DataFrame({"when": [moment]}))
+    assert_array_equal(reader.read({"when": moment}).values, column.values)
+
+
 def test_arrays_hold_category_values_not_their_indices():
     model = dboost.Model(random_ensemble(features=FEATURES[2:5]))
     array = FRAME[model.features].to_numpy()
@@ -107,7 +127,9 @@ def test_a_column_that_is_absent_or_does_not_fit_is_named(frame, message, as_row
         MODEL.predict(frame.to_dict("records")[0] if as_row else frame)
 
 
-@pytest.mark.parametrize("data", [np.zeros((3, 5)), np.zeros(4), np.zeros((1, 6, 1)), None, 7])
+@pytest.mark.parametrize(
+    "data", [np.zeros((3, 5)), np.zeros(4), np.zeros((1, 6, 1)), None, FRAME.to_dict("list")]
+)
 def test_data_of_no_usable_shape_is_refused(data):
     with pytest.raises(InputError):
         MODEL.predict(data)

@@ -46,7 +46,7 @@ def test_rows_keep_their_order_for_any_reader(tmp_path):
 @pytest.mark.parametrize("classes", [None, (1, 2**63), (date.min, date(2020, 1, 1), date.max)])
 def test_explanations_are_columns_too(tmp_path, classes):
     model = dboost.Model(random_ensemble(classes=classes))
-    model.predict_parquet(SMALL, tmp_path, explain=True)
+    model.predict_parquet(pl.from_pandas(SMALL), tmp_path, explain=True)
     scored = pd.read_parquet(tmp_path)
     assert_array_equal(scored["prediction"], model.predict(SMALL))
     explained = scored.filter(regex="^(shap|base_value)")

@@ -50,7 +50,7 @@ class Forest:
 
 def _enlarged(table: Array, n_rows: int) -> Array:
     larger = np.empty((n_rows, *table.shape[1:]), table.dtype)
-    larger.view(np.uint8)[: len(table)] = table.view(np.uint8)  # records copy field by field
+    larger[: len(table)].view(np.uint8)[:] = table.view(np.uint8)  # records copy field by field
     return larger
 
 

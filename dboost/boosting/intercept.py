@@ -12,7 +12,7 @@ _MOST_REFITS = 8
 
 
 def find_intercept(rows: Rows, plan: Plan, has_offset: bool) -> tuple[float, ...]:
-    """The best constant, for rows whose scores hold only their offsets. The classic methods use 0."""
+    """The best constant to add to the rows' offsets. The classic methods start from 0."""
     weight, *totals = map(float, rows.ask(TargetTotals()))
     if weight == 0:
         raise InputError("No rows are left to train on once the held-out ones are set aside.")

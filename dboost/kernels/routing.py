@@ -2,8 +2,8 @@
 
 A row's state is twice its node, plus one if the tree does not learn from it. `steps[state]` holds
 the feature to look at, the start of that split's bits in `sides`, and the state to the left. A set
-bit sends a bin right. A leaf leads to itself through the zeros that `sides` starts with, so numbers,
-categories, missing values and leaves all take the same few instructions, with no branch.
+bit sends a bin right. A leaf leads to itself through the zeros that `sides` starts with, so
+numbers, categories, missing values and leaves all take the same few instructions, with no branch.
 """
 
 import numpy as np

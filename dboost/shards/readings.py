@@ -47,7 +47,8 @@ def advance(shard: Shard, request: Advance, plan: Plan, is_last: bool) -> Readin
         reading = combine(reading, block)
     if len(shard.probes):
         pairs = shard.open()["pairs"][:, shard.probes]
-        reading["spread"] = ExactSum.of(np.square(pairs[..., 0])), ExactSum.of(pairs[..., 1])
+        with np.errstate(over="ignore"):  # such gradients are refused by name
+            reading["spread"] = ExactSum.of(np.square(pairs[..., 0])), ExactSum.of(pairs[..., 1])
     shard.steps_to_leaves, shard.drawn_for_stage = None, -1
     return reading
 

@@ -6,7 +6,6 @@ from itertools import pairwise
 import numpy as np
 
 from dboost.arrays import Array, Floats, Integers
-from dboost.errors import InputError
 from dboost.kernels.gradients import plant
 from dboost.kernels.hashing import salt, uniform
 from dboost.kernels.routing import route
@@ -91,7 +90,7 @@ class Shard:
                 scores += arrays["offset"][start:stop]
             if "classes" in arrays and plan.class_values is not None:
                 labels = arrays["target"][start:stop]
-                arrays["classes"][start:stop] = _class_indices(labels, plan.class_values)
+                arrays["classes"][start:stop] = np.searchsorted(plan.class_values, labels)
             if not self.validation:
                 _assign_roles(arrays, start, stop, plan)
             if plan.regularises_categories and not self.validation:
@@ -170,13 +169,6 @@ def scored(arrays: Arrays, start: int, stop: int, *, learning: bool = True) -> S
 
 def weights_or_empty(rows: Scored) -> Floats:
     return _NO_WEIGHTS if rows.weight is None else rows.weight
-
-
-def _class_indices(labels: Floats, class_values: Floats) -> Integers:
-    indices = np.minimum(np.searchsorted(class_values, labels), len(class_values) - 1)
-    if len(unknown := labels[class_values[indices] != labels]):
-        raise InputError(f"The label {unknown[0]:g} is not among the classes trained on.")
-    return indices
 
 
 def _assign_roles(arrays: Arrays, start: int, stop: int, plan: Plan) -> None:

@@ -1,4 +1,4 @@
-"""Saving a run's progress. A checkpoint is an ordinary model file, so the model is the only state."""
+"""Saving a run's progress. The model is the only state, so a checkpoint is a model file."""
 
 import time
 from collections.abc import Mapping

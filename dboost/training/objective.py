@@ -23,6 +23,14 @@ class Objective:
     class_values: Floats | None = None  # see `Plan`
     class_weights: Floats | None = None
 
+    def check_validation(self, target: TargetSummary) -> None:
+        if self.classes is None:
+            self.loss.check_target(target.lowest, target.highest)
+        elif target.labels is None:
+            raise InputError("The validation data has more labels than the training data.")
+        else:
+            _check_labels(target, self.classes, "the training data, but is in the validation data")
+
 
 def choose_objective(survey: Survey, options: Options, initial: Ensemble | None) -> Objective:
     target, roles = survey.target, survey.recipe.roles
@@ -39,7 +47,8 @@ def choose_objective(survey: Survey, options: Options, initial: Ensemble | None)
 
     if target.labels is None:
         raise InputError(f"{roles.target!r} has too many distinct values to be classes.")
-    classes = target.labels if initial is None else _initial_classes(target, initial)
+    classes = target.labels if initial is None else initial.classes or ()
+    _check_labels(target, classes, "init_model")
     if len(classes) < 2:
         raise InputError(f"{roles.target!r} has one class only, {classes[0]!r}; two are needed.")
     if roles.offset is not None and len(classes) > 2:
@@ -73,11 +82,9 @@ def _choose_loss(
     return resolve_loss("squared_error")
 
 
-def _initial_classes(target: TargetSummary, initial: Ensemble) -> tuple[Any, ...]:
-    classes = initial.classes or ()
-    if unknown := [label for label in target.labels or () if label not in classes]:
-        raise InputError(f"The label {unknown[0]!r} is not among the classes of init_model.")
-    return classes
+def _check_labels(target: TargetSummary, classes: tuple[Any, ...], owner: str) -> None:
+    if unknown := sorted(set(target.labels or ()) - set(classes)):
+        raise InputError(f"The label {unknown[0]!r} is not a class of {owner}.")
 
 
 def _stored_values(target: TargetSummary, classes: tuple[Any, ...]) -> Floats:

@@ -53,9 +53,7 @@ class Trainer:
         self._validation = None
         if options.validation is not None and not isinstance(options.validation, float):
             self._validation = dataset.survey_validation(options.validation)
-            if self.objective.classes is None:
-                target = self._validation.target
-                self.objective.loss.check_target(target.lowest, target.highest)
+            self.objective.check_validation(self._validation.target)
         self._was_stopped = False
 
     def fit(self, test: Holdout | None = None) -> Ensemble:

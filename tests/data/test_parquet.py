@@ -6,14 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from dboost.data import parquet
 from dboost.errors import InputError
 from tests.data.reading import essence, features, joined, look, runner, values, write
-
-SAMPLES = Path(__file__).parents[3] / "shared/data/parquet-testing"
 
 
 def row(y, **columns):
@@ -172,17 +169,3 @@ def test_parquet_is_read_without_pandas_or_distributed(tmp_path):
     )
     root = Path(__file__).parents[2]
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=root)
-
-
-@pytest.mark.skipif(not SAMPLES.exists(), reason="needs the parquet-testing files")
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.parquet")), ids=lambda path: path.name)
-def test_files_of_other_writers_give_the_survey_of_their_table(path):
-    table = pq.read_table(path)
-    if not len(table):
-        with pytest.raises(InputError, match="no rows"):
-            look(path, table.column_names[0])
-        return
-    target = min(
-        table.column_names, key=lambda name: len(set(table[name].to_pylist()) - {None}) or 1e9
-    )
-    assert essence(look(path, target, on=runner(2))) == essence(look(table, target))

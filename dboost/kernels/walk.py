@@ -168,3 +168,35 @@ def add_leaf_scores(
         output = unsigned(plans[tree, 4])
         for row in range(n_rows):
             raw[output, row] += score[at[row]]
+
+
+@kernel
+def add_leaf_scores_of_few(
+    keys: Words,
+    tile_size: int,
+    column: Array,
+    limit: Words,
+    left: Array,
+    set_mask: Array,
+    sets: Words,
+    plans: Integers,
+    score: Floats,
+    raw: Floats,
+) -> None:
+    """The same for too few rows to fill a tile: each row goes down all trees in lockstep."""
+    nodes = (column, limit, left, set_mask, sets)
+    at, walking = np.empty(len(plans), np.uint32), np.empty(len(plans), np.uint32)
+    for row in range(raw.shape[1]):
+        for tree in range(len(plans)):
+            at[tree], walking[tree] = plans[tree, 0], tree
+        n_walking = len(plans)
+        while n_walking:
+            n_kept = 0
+            for index in range(n_walking):
+                walker = walking[index]
+                node = _child(at[walker], keys, row, nodes, True)
+                at[walker], walking[unsigned(n_kept)] = node, walker
+                n_kept += left[node] != node
+            n_walking = n_kept
+        for tree in range(len(plans)):
+            raw[unsigned(plans[tree, 4]), row] += score[at[tree]]

@@ -136,7 +136,8 @@ def _faults(complaint: str) -> Iterator[None]:
     try:
         yield
     except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError) as error:
-        raise InputError(f"{complaint}: {str(error)[:200].rstrip('.')}.") from None
+        fault = str(error)[:200].rstrip(".")
+        raise InputError(f"{complaint}: {fault}{'' if fault.endswith('?') else '.'}") from None
 
 
 def _read_without_stages(stored: _StoredModel) -> Ensemble:

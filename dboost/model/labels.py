@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-import pandas as pd
 
 from dboost.errors import InputError
 
@@ -36,8 +35,11 @@ class _Codec(NamedTuple):
 
 def _read_datetime(text: str) -> datetime:
     moment = datetime.fromisoformat(text)
-    # Only pandas keeps nanoseconds.
-    return moment if moment.isoformat() == text else pd.Timestamp(text)
+    if moment.isoformat() == text:
+        return moment
+    import pandas as pd  # It alone keeps nanoseconds, and is slow to import.
+
+    return pd.Timestamp(text)
 
 
 _MICROSECOND = timedelta(microseconds=1)

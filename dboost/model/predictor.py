@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from dboost.arrays import Array, Floats, Integers
-from dboost.kernels.walk import LANES, add_leaf_scores
+from dboost.kernels.walk import LANES, add_leaf_scores, add_leaf_scores_of_few
 from dboost.model.ensemble import Ensemble, Stage
 from dboost.model.features import Feature
 from dboost.model.forest import Forest
 from dboost.model.routing import Routing, for_each_block
 
 _KEYS_IN_A_BLOCK = 1 << 15
+_FEW_ROWS = 3  # at most LANES
 # A step costs a row about this many times as much alone as in lockstep.
 _COST_OF_WALKING_ALONE = 3
 
@@ -34,9 +35,11 @@ class Predictor:
         if raw.shape != (self._n_outputs, len(values)):
             raise ValueError(f"Scores of shape {raw.shape} do not fit these rows and stages.")
 
+        walk = add_leaf_scores if len(values) > _FEW_ROWS else add_leaf_scores_of_few
+
         def add(rows: slice) -> None:
             scores = raw[:, rows].copy()
-            add_leaf_scores(*self._routing.routes(values[rows]), self._plans, self._score, scores)
+            walk(*self._routing.routes(values[rows]), self._plans, self._score, scores)
             raw[:, rows] = scores
 
         for_each_block(add, len(values), self._block_rows, n_threads)

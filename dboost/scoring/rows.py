@@ -118,7 +118,8 @@ class RowReader:
         if self._all_numbers and array.dtype.kind in "fiub":
             return self._from_numbers(array)
         if len(array) == 1:
-            return self._from_row(dict(zip(self.columns, array[0], strict=True)))
+            cells = array[0].tolist() if array.dtype.kind in "fiu" else array[0]
+            return self._from_row(dict(zip(self.columns, cells, strict=True)))
         return self.read(pd.DataFrame(array, columns=self.columns))
 
     def check_shape(self, shape: tuple[int, ...]) -> None:

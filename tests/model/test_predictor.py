@@ -24,7 +24,7 @@ def scores(ensemble, values, n_threads=1):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("missing", [0, 0.2])
 def test_scores_equal_a_plain_walk_to_the_bit(shape, missing):
-    for seed, n_rows in enumerate([0, 1, 7, 8, 301]):
+    for seed, n_rows in enumerate([0, 1, 3, 7, 8, 301]):
         ensemble = random_ensemble(seed, **SHAPES[shape])
         values = random_values(n_rows, ensemble.features, missing, seed)
         np.testing.assert_array_equal(scores(ensemble, values), plain_raw(ensemble, values))

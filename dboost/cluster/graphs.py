@@ -24,6 +24,20 @@ _turnstiles: WeakValueDictionary[tuple[str, str], threading.Semaphore] = WeakVal
 _turnstiles_lock = threading.Lock()
 
 
+class DeadlyWorkError(ClusterError):
+    """Workers were lost with the same work in hand, several in a row.
+
+    Dask also says so of a task that it passed from one to the next while many died together.
+    So its verdict is believed only the second time.
+    """
+
+    def __str__(self) -> str:
+        return (
+            f"Workers keep getting lost while they work on {some_of(self.args[0])}. "
+            "It may need more memory than a worker has; see the workers' logs."
+        )
+
+
 class _Guarded:
     """A function as workers run it. Dask logs this object, and so none of its secrets."""
 
@@ -123,15 +137,8 @@ def raise_failure(named: Mapping[Future[Any], str]) -> None:
             if isinstance(error, KilledWorker):
                 # Dask blames all tasks that were given to the worker, running or not.
                 names = [name for other, name in named.items() if other.status == "error"]
-                raise killers_error(names, error.allowed_failures + 1)
+                raise DeadlyWorkError(names)
             raise error.with_traceback(future.traceback())
-
-
-def killers_error(names: Sequence[str], n_losses: int) -> ClusterError:
-    return ClusterError(
-        f"{n_losses} workers in a row were lost while working on {some_of(names)}. "
-        "It may need more memory than a worker has; see the workers' logs."
-    )
 
 
 def some_of(names: Sequence[str]) -> str:

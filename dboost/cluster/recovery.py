@@ -92,7 +92,7 @@ class Ledger:
         self._losses_held.clear()
 
     def pardon(self) -> None:
-        """The run has ended. The next may find a repaired cluster."""
+        """A new run may find a repaired cluster."""
         self._losses_held.clear()
         self._losses_loading.clear()
 

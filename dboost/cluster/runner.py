@@ -9,7 +9,7 @@ from typing import Any
 
 from distributed import Client, Future
 
-from dboost.cluster.graphs import Graph, raise_failure, release
+from dboost.cluster.graphs import DeadlyWorkError, Graph, raise_failure, release
 from dboost.cluster.workers import Workers
 from dboost.data.tasks import Capacity, Partial, Result, Task
 
@@ -55,7 +55,8 @@ class ClusterRunner:
         merge: Callable[[list[Partial]], Partial],
         finish: Callable[[Partial], Result],
     ) -> Result:
-        # Dask itself runs again what a dead worker had. It is a frozen one that makes us loop.
+        # Dask itself runs again what a dead worker had. This loop is for what it does not mend.
+        was_blamed = False
         while True:
             graph = Graph(self._workers, self.capacity.n_threads)
             level = [graph.add(phase, task.function, task.inputs) for task in tasks]
@@ -66,17 +67,18 @@ class ClusterRunner:
                     for start in range(0, len(level), _MERGED_AT_ONCE)
                 )
                 level = [graph.add(f"{phase} merge", partial(_merged, merge), run) for run in runs]
-            futures = graph.submit([*markers, graph.add(f"{phase} finish", finish, level)])
-            names = [task.name for task in tasks]
+            *futures, last = graph.submit([*markers, graph.add(f"{phase} finish", finish, level)])
+            pending = {future: task.name for future, task in zip(futures, tasks, strict=True)}
             try:
-                outcome = self._follow(
-                    phase, graph, dict(zip(futures, names, strict=False)), futures[-1]
-                )
+                outcome: list[Result] = self._follow(phase, graph, pending, last)
+                if outcome:
+                    return outcome[0]
+            except DeadlyWorkError:
+                if was_blamed:
+                    raise
+                was_blamed = True
             finally:
-                release(futures)
-            if outcome:
-                result: Result = outcome[0]
-                return result
+                release([*futures, last])
 
     def _follow(
         self, phase: str, graph: Graph, pending: dict[Future[Any], str], last: Future[Any]

@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Client, Future
 
-from dboost.cluster.graphs import Graph, killers_error, raise_failure, release, some_of
+from dboost.cluster.graphs import DeadlyWorkError, Graph, raise_failure, release, some_of
 from dboost.cluster.plugin import deposit
 from dboost.cluster.recovery import LOSSES_TO_GIVE_UP, Ledger, children
 from dboost.cluster.runner import ClusterRunner
@@ -64,6 +64,7 @@ class ClusterSite(ClusterRunner):
 
     def begin(self, plan: Plan, ensemble: Ensemble) -> None:
         self._run += 1
+        self._ledger.pardon()
         self._plan, self._ensemble = plan, ensemble
         self._stages = list(ensemble.stages)
         self._n_delivered = reach(ensemble.stages).n_finished
@@ -150,9 +151,8 @@ class ClusterSite(ClusterRunner):
             self._ledger.spoil(setback.part_ids)
             self._workers.notify(f"Rebuilding {_count(setback.part_ids)}: {setback}")
         if culprits := self._names(self._ledger.suspects(LOSSES_TO_GIVE_UP)):
-            self._ledger.pardon()
             if isinstance(setback, WorkerLostError):
-                raise killers_error(culprits, LOSSES_TO_GIVE_UP) from None
+                raise DeadlyWorkError(culprits) from None
             raise StorageError(f"The cache keeps losing {some_of(culprits)}: {setback}") from None
 
     def _names(self, part_ids: Sequence[int]) -> list[str]:
@@ -160,6 +160,7 @@ class ClusterSite(ClusterRunner):
 
     def _settle(self) -> str:
         """Have every part held once and every seat at the same stage. Return the coordinator."""
+        was_blamed = False
         while self._root is None:
             try:
                 self._seating.check()
@@ -168,6 +169,10 @@ class ClusterSite(ClusterRunner):
                     self._root = self._link()
             except _SETBACKS as setback:
                 self._note(setback)
+            except DeadlyWorkError:
+                if was_blamed or self._ledger.suspects(LOSSES_TO_GIVE_UP):
+                    raise
+                was_blamed = True
             except NoWorkersError as error:
                 if suspects := self._names(self._ledger.suspects()):
                     raise ClusterError(

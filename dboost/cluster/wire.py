@@ -39,6 +39,11 @@ class WorkerLostError(ClusterError):
         return f"Lost worker {self.address}."
 
 
+class SchedulerLostError(ClusterError):
+    def __str__(self) -> str:
+        return "Lost the connection to the Dask scheduler."
+
+
 class _Failure(NamedTuple):
     error: BaseException
 
@@ -143,5 +148,5 @@ async def is_wanted(worker: Worker, key: str) -> bool:
 
 def _scheduler(client: Client) -> Any:
     if client.scheduler is None:
-        raise ClusterError("Lost the connection to the Dask scheduler.")
+        raise SchedulerLostError
     return client.scheduler

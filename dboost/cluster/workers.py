@@ -36,7 +36,6 @@ class Member:
 
     n_threads: int
     memory: int
-    paused_since: float | None = None  # Dask starts no task on a worker that is short of memory
 
 
 class Workers:
@@ -49,6 +48,7 @@ class Workers:
         self._health = Health(_seconds("frozen-after", "20s"))
         self._longest_wait = _seconds("wait-for-workers", "10 minutes")
         self._frozen: set[str] = set()
+        self._paused_since: dict[str, float] = {}  # Dask pauses a worker that is short of memory
         self._unfit: dict[str, ClusterError] = {}
         self._admitting: dict[str, futures.Future[Any]] = {}
         self._listing: futures.Future[dict[str, dict[str, Any]]] | None = None
@@ -61,7 +61,7 @@ class Workers:
     @property
     def ready(self) -> dict[str, Member]:
         """The members that start tasks."""
-        return {name: member for name, member in self.members.items() if not member.paused_since}
+        return {name: each for name, each in self.members.items() if name not in self._paused_since}
 
     @property
     def shunned(self) -> set[str]:
@@ -69,7 +69,7 @@ class Workers:
         return self._frozen | self._unfit.keys()
 
     def is_stalled(self, address: str) -> bool:
-        since = self.members[address].paused_since
+        since = self._paused_since.get(address)
         return since is not None and time.monotonic() - since > self._health.patience
 
     def forget(self, address: str) -> None:
@@ -79,7 +79,7 @@ class Workers:
     def start(self, call: Coroutine[Any, Any, Value]) -> futures.Future[Value]:
         if self.client.status != "running":
             call.close()
-            raise ClusterError("Lost the connection to the Dask scheduler.")
+            raise wire.SchedulerLostError
         return asyncio.run_coroutine_threadsafe(call, self.client.loop.asyncio_loop)  # type: ignore[union-attr]
 
     def tick(self, calls: Collection[futures.Future[Any]] = ()) -> None:
@@ -120,6 +120,8 @@ class Workers:
         self._has_started = True
 
     def _poll(self) -> None:
+        if self.client.status != "running":
+            raise wire.SchedulerLostError
         now = time.monotonic()
         if self._listing is None:
             pause = max(_SECONDS_BETWEEN_LOOKS, len(self.members) / _WORKERS_LISTED_PER_SECOND)
@@ -131,10 +133,10 @@ class Workers:
             try:
                 listed = listing.result()
             except (OSError, RuntimeError, futures.CancelledError) as error:
-                raise ClusterError("Lost the connection to the Dask scheduler.") from error
+                raise wire.SchedulerLostError from error
             self._update(listed, now)
-        elif self.client.status != "running" or now - self._asked_at > self._longest_wait:
-            raise ClusterError("Lost the connection to the Dask scheduler.")
+        elif now - self._asked_at > self._longest_wait:
+            raise wire.SchedulerLostError
         for address in [name for name, call in self._admitting.items() if call.done()]:
             self._conclude(address, self._admitting.pop(address))
 
@@ -152,9 +154,8 @@ class Workers:
             self._admitting.pop(address).cancel()
         for address in alive - self.members.keys() - self._admitting.keys():
             self._admitting[address] = self.start(self._admit(address))
-        for address, member in self.members.items():
-            is_paused = listed[address]["status"] == "paused"
-            member.paused_since = (member.paused_since or now) if is_paused else None
+        paused = (name for name in alive if listed[name]["status"] == "paused")
+        self._paused_since = {name: self._paused_since.get(name, now) for name in paused}
 
     async def _admit(self, address: str) -> Any:
         replies = await self.client.run(

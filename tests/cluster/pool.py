@@ -6,9 +6,11 @@ import itertools
 import logging
 import multiprocessing
 import os
+import re
 import signal
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -89,9 +91,19 @@ def holdings(dask_worker):
     return [sorted(seat._host.part_ids) for seat in seats.values()]
 
 
+def spill_files(folder):
+    """Links to this process's open files that have no name and lie in the folder."""
+    links = []
+    for link in Path("/proc/self/fd").glob("*"):
+        with suppress(FileNotFoundError):
+            if re.fullmatch(rf"{re.escape(str(folder))}/.* \(deleted\)", str(link.readlink())):
+                links.append(str(link))
+    return links
+
+
 def leftovers(dask_worker):
     threads = [each.name for each in threading.enumerate() if each.name.startswith("dboost")]
-    files = [str(path) for path in Path(dask_worker.local_directory).rglob("*dboost*")]
+    files = spill_files(dask_worker.local_directory)
     return [*holdings(dask_worker), *threads, *files, *map(str, dask_worker.state.tasks)]
 
 

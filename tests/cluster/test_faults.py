@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import dask.dataframe as dd
 import pytest
-from distributed import Client
+from distributed import Client, Status, Worker
 
 import dboost
+from dboost.budget import Budget
 from dboost.cluster.seat import StaleError
 from dboost.errors import ClusterError, SourceChangedError, StorageError
 from tests.cluster.pool import (
@@ -23,6 +24,7 @@ from tests.cluster.pool import (
     make_frame,
     model_bytes,
     send,
+    spill_files,
     until,
 )
 
@@ -186,13 +188,16 @@ def test_a_slow_worker_is_kept(pool, train, expected, notices):
 
 
 def test_a_paused_worker_does_not_stall_loading(pool, train, expected, notices):
-    def pause(dask_worker):
-        dask_worker.memory_manager.memory_pause_fraction = 1e-6
+    def pause():
+        (worker,) = Worker._instances
+        worker.memory_manager.memory_pause_fraction = 1e-6
+        until(lambda: worker.status == Status.paused)
 
     paused = pool.addresses[1]
-    pool.client.run(pause, workers=[paused])
+    pool.inject([paused], "begin", pause)
     with dask.config.set({"dboost.frozen-after": "2s"}):
         assert train() == expected
+    assert losses(notices) == [f"Lost worker {paused}: rebuilding 1 part."]
     pool.kill(paused)
 
 
@@ -218,7 +223,7 @@ def test_a_part_that_kills_every_worker_is_named(pool, train, frame):
 
     pool.add(3)
     pool.inject(pool.addresses, "load", poisoned_load)
-    with pytest.raises(ClusterError, match=r"5 workers in a row .* on [^ ]*part\.1\.parquet"):
+    with pytest.raises(ClusterError, match=r"keep getting lost .* on [^ ]*part\.1\.parquet"):
         train()
     assert len(pool.addresses) == 1
 
@@ -260,13 +265,59 @@ def test_scattered_rows_that_are_gone_are_named(pool, train, frame):
 
 
 def test_an_error_on_a_worker_arrives_as_itself(pool, train):
-    def fill_disk():
-        raise StorageError("The disk is full.")
+    pool.inject(pool.addresses[2:], "answer", lambda: 1 / 0, HALF_WAY)
+    with pytest.raises(ZeroDivisionError):
+        train()
 
-    for method in ("answer", "load"):
-        pool.inject(pool.addresses[2:], method, fill_disk)
-        with pytest.raises(StorageError, match=r"^The disk is full\.$"):
-            train()
+
+def spill_everything():
+    Budget.resident = 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds unnamed files through /proc")
+def test_a_spill_file_that_is_cut_short(pool, train, expected, notices, tmp_path):
+    def cut():
+        for path in spill_files(tmp_path):
+            os.truncate(path, 100)
+
+    (address,) = pool.add(prepare=spill_everything)
+    pool.inject([address], "answer", cut, HALF_WAY)
+    assert train(cache_dir=tmp_path) == expected
+    assert [notice.split(":")[0] for notice in notices] == ["Rebuilding 1 part"]
+    assert pool.client.run(spill_files, tmp_path)[address] == []
+
+    pool.inject([address], "answer", cut)
+    with pytest.raises(StorageError, match=r"The cache keeps losing .*parquet"):
+        train(cache_dir=tmp_path)
+    pool.kill(address)
+
+
+def test_a_full_disk_is_named(pool, train):
+    def fill_disk():
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+    (address,) = pool.add(prepare=spill_everything)
+    pool.client.run(fill_disk, workers=[address])
+    with pytest.raises(StorageError, match=r"Cannot spill rows to .*worker-.*Free some space"):
+        train()
+    pool.kill(address)
+
+
+def test_a_partition_that_kills_its_workers_is_named(pool, train, frame, tmp_path, monkeypatch):
+    poisoned = tmp_path / "poisoned"
+
+    def partition(seed):
+        if seed == 1 and poisoned.exists():
+            die()
+        return make_frame(4000, seed)
+
+    monkeypatch.setattr(pool.scheduler, "allowed_failures", 0)
+    pool.add(3)
+    pool.inject(pool.addresses, "begin", poisoned.touch)
+    with pytest.raises(ClusterError, match=r"keep getting lost .*artition"):
+        train(dd.from_map(partition, range(3), meta=frame[:0]))
 
 
 def change_version():
@@ -300,6 +351,7 @@ def test_an_unfit_worker_that_joins_is_ignored(
     pool.kill(victim)
     gate.open()
     assert run.result() == expected
+    assert len(losses(notices)) == 1
     pool.kill(address)
 
 

@@ -90,10 +90,16 @@ def test_a_frozen_worker_is_left_behind(pool, tmp_path, notices):
 
 
 def test_a_task_that_kills_its_workers_is_named(pool, monkeypatch):
-    monkeypatch.setattr(pool.scheduler, "allowed_failures", 1)
+    monkeypatch.setattr(pool.scheduler, "allowed_failures", 0)
     tasks = [Task("harmless", int), Task("poison.parquet", die)]
-    with pytest.raises(ClusterError, match=r"2 workers in a row .*poison\.parquet"):
+    with pytest.raises(ClusterError, match=r"keep getting lost .*poison\.parquet"):
         ClusterRunner(pool.client, None, None).map("survey", tasks)
+
+
+def test_dasks_first_verdict_on_a_task_is_not_believed(pool, monkeypatch, tmp_path):
+    monkeypatch.setattr(pool.scheduler, "allowed_failures", 0)
+    tasks = letters(partial(first_time, tmp_path / "marker", die))
+    assert len(ClusterRunner(pool.client, None, None).map("survey", tasks)) == len(tasks)
 
 
 def test_scattered_data_that_is_gone_is_named(pool):

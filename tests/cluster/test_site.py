@@ -114,7 +114,7 @@ def test_training_inside_a_task(pool, data, expected, tmp_path):
 
 def test_workers_in_this_process(data, tmp_path, monkeypatch):
     monkeypatch.setattr(inproc.global_manager, "_ip", "127.0.0.1")  # else Dask probes a route
-    options = LOOPBACK | {"worker_dashboard_address": "127.0.0.1:0"}
+    options = LOOPBACK | {"host": None, "worker_dashboard_address": "127.0.0.1:0"}
     undisturbed = model_bytes(tmp_path, data, max_depth=7)
     with (
         LocalCluster(n_workers=3, threads_per_worker=1, processes=False, **options) as cluster,

@@ -33,8 +33,12 @@ class Listed:
         return self.name
 
     @property
+    def is_remote(self) -> bool:
+        return "://" in self.url
+
+    @property
     def name(self) -> str:
-        if "://" not in self.url:
+        if not self.is_remote:
             return self.path
         return redact(self.path if "://" in self.path else _origin(self.url) + self.path)
 

@@ -22,9 +22,7 @@ _TINY_FILE = 1 << 16  # read in one request
 _STRETCH_BYTES = 32 << 20  # row groups are fetched together up to this
 _REQUEST_BYTES = 4 << 20
 _N_REQUESTS = 16
-# Arrow holds a page as stored, the same page unpacked, and a dictionary, for each open column.
-_COLUMN_BYTES = 3 << 20
-_LEAST_READER_BYTES = 32 * _COLUMN_BYTES
+_PAGE_BYTES = 1 << 20  # what writers usually allow a page and a dictionary
 _OPEN_OPTIONS = {
     "pre_buffer": False,
     "coerce_int96_timestamp_unit": "us",  # nanoseconds overflow outside the years 1677 to 2262
@@ -76,7 +74,7 @@ class ParquetReader:
 
     def inspect(self, files: Sequence[Listed]) -> tuple[list[Unit], list[Header]]:
         """The footers' facts: a unit for each file, and a header wherever the schema changes."""
-        remote = any("://" in file.url for file in files)
+        remote = any(file.is_remote for file in files)
         footers = (
             run_ahead(self._footer, files, _N_REQUESTS) if remote else map(self._footer, files)
         )
@@ -94,7 +92,7 @@ class ParquetReader:
 
     def _footer(self, file: Listed, size: int = 0) -> tuple[pq.FileMetaData, int]:
         """A file's footer and its size. A remote one is fetched exactly, with no column's bytes."""
-        if "://" not in file.url:
+        if not file.is_remote:
             with _parquet_errors(file, None), pa.OSFile(file.path) as source:
                 return pq.read_metadata(source), 0
         if not size and file.size > _TINY_FILE:
@@ -123,7 +121,7 @@ class ParquetReader:
     ) -> Iterator[tuple[Unit, pa.Table]]:
         files = [_unit(piece).file for piece in pieces]
         plan = partial(self._plan, set(names))
-        if not any("://" in file.url for file in files):
+        if not any(file.is_remote for file in files):
             for piece, file in zip(pieces, files, strict=True):
                 with _parquet_errors(file, None), pa.OSFile(file.path) as source:
                     if (table := _read_tiny(piece, source, names, memory)) is not None:
@@ -172,7 +170,7 @@ class ParquetReader:
     def _download(self, memory: int, stretch: _Stretch) -> tuple[_Stretch, IO[bytes]]:
         """Copy the needed column chunks to their own places in a sparse file."""
         file, ranges = stretch.unit.file, _requests(stretch)
-        if "://" not in file.url:
+        if not file.is_remote:
             return stretch, pa.OSFile(file.path)
         copy = storage.scratch_file(self.cache_dir)
         largest = max((end - start for start, end in ranges), default=1)
@@ -195,21 +193,16 @@ class ParquetReader:
         if not stretch.leaves:
             yield stretch.unit, pa.Table.from_arrays([pa.nulls(stretch.n_rows)], [""])
             return
+        chunks = {leaf: stretch.chunks([leaf]) for leaf in stretch.leaves}
+        coded = [
+            name
+            for leaf, name in stretch.leaves.items()
+            if all(map(_is_coded, chunks[leaf])) and stretch.footer.schema.column(leaf).name == name
+        ]
         n_stored = sum(stretch.footer.row_group(group).num_rows for group in stretch.groups)
-        tiles: list[list[int]] = [[]]
-        coded, held, n_bytes = [], 0, 0
-        for leaf, name in stretch.leaves.items():
-            chunks = stretch.chunks([leaf])
-            size = sum(chunk.total_uncompressed_size for chunk in chunks)
-            n_bytes += size
-            if all(map(_is_coded, chunks)) and stretch.footer.schema.column(leaf).name == name:
-                coded.append(name)
-            cost = min(2 * max(c.total_uncompressed_size for c in chunks), _COLUMN_BYTES)
-            if (held := held + cost) > max(memory, _LEAST_READER_BYTES):
-                tiles.append([])
-                held = cost
-            tiles[-1].append(leaf)
-        n_batch = batch_rows(len(stretch.leaves), memory, n_bytes // n_stored)
+        n_bytes = sum(chunk.total_uncompressed_size for own in chunks.values() for chunk in own)
+        n_batch = batch_rows(len(chunks), memory, n_bytes // n_stored)
+        first, *others = _tiles(chunks, memory)
         opened = pq.ParquetFile(
             source,
             metadata=stretch.footer,
@@ -221,9 +214,9 @@ class ParquetReader:
             # Columns too many to keep open at once wait on disk, unpacked, a tile at a time.
             streams = [
                 files.enter_context(self._parked(_stream(opened, stretch, tile, n_batch)))
-                for tile in tiles[:-1]
+                for tile in others
             ]
-            streams.append(_stream(opened, stretch, tiles[-1], n_batch))
+            streams.insert(0, _stream(opened, stretch, first, n_batch))
             for tables in zip(*streams, strict=True):
                 yield stretch.unit, _side_by_side(tables)
 
@@ -268,13 +261,29 @@ def _leaves(footer: pq.FileMetaData, names: set[str]) -> dict[int, str]:
     return leaves
 
 
+def _tiles(chunks: dict[int, list[pq.ColumnChunkMetaData]], memory: int) -> list[list[int]]:
+    """Columns that can be open together. Arrow holds a page and a dictionary for each."""
+    tiles: list[list[int]] = []
+    held = memory
+    for leaf, own in chunks.items():
+        cost = max(
+            min(chunk.total_uncompressed_size, _PAGE_BYTES) * (1 + chunk.has_dictionary_page)
+            for chunk in own
+        )
+        if (held := held + cost) > memory or not tiles:
+            tiles.append([])
+            held = cost
+        tiles[-1].append(leaf)
+    return tiles
+
+
 def _is_coded(chunk: pq.ColumnChunkMetaData) -> bool:
     """Whether text is stored as codes. Otherwise Arrow would gather a dictionary without end."""
     return bool(
         chunk.physical_type == "BYTE_ARRAY"
         and chunk.has_dictionary_page
         and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)
-        and chunk.total_uncompressed_size < (1 << 20) + 2 * chunk.num_values
+        and chunk.total_uncompressed_size < _PAGE_BYTES + 2 * chunk.num_values
     )
 
 

@@ -49,7 +49,7 @@ class Source:
         reader: Reader,
         runner: Runner,
         objects: Sequence[Any] = (),
-        slack: float = 0.03,
+        is_remote: bool = False,
     ) -> None:
         self.name = name
         self.schema = schema
@@ -57,7 +57,7 @@ class Source:
         self._reader = reader
         self._runner = runner
         self._objects = objects  # for each unit, its table or its Dask partition
-        self._slack = slack
+        self.is_remote = is_remote
         self._starts = [0, *accumulate(unit.n_rows for unit in units)]
         self.n_rows = self._starts[-1]
 
@@ -89,7 +89,9 @@ class Source:
         most_rows = max(most_rows, *sizes)
         n_parts = layout.count_parts(self.n_rows, n_columns, len(self._units), most_rows, capacity)
         seams = [0, *accumulate(sizes)]
-        return [self.span(*edges) for edges in layout.cuts(seams, n_parts, self._slack)]
+        # Bytes from a remote store cost more than some imbalance does.
+        slack = 0.5 if self.is_remote else 0.03
+        return [self.span(*edges) for edges in layout.cuts(seams, n_parts, slack)]
 
     def span(self, start: int, stop: int) -> Span:
         pieces, inputs = [], []
@@ -192,7 +194,7 @@ def _open_partitions(
         ]
         units, headers = _inspect(tasks, runner)
     schema = Schema(headers, unread)
-    return Source("the Dask DataFrame", schema, units, FrameReader(), runner, partitions, 0.1)
+    return Source("the Dask DataFrame", schema, units, FrameReader(), runner, partitions)
 
 
 def _is_frame(data: Any, module: str) -> bool:
@@ -205,7 +207,7 @@ def _open_table(data: Any, name: str, runner: Runner, unread: Sequence[str]) -> 
     n_whole, n_left = divmod(len(data), layout.PART_ROWS)
     unit = Unit(name, (layout.PART_ROWS,) * n_whole + (n_left,), ())
     schema = Schema([describe_frame(data, table, name)], unread)
-    return Source(name, schema, [unit], FrameReader(), runner, [table], 0)
+    return Source(name, schema, [unit], FrameReader(), runner, [table])
 
 
 def _open_parquet(
@@ -235,9 +237,8 @@ def _open_parquet(
         ]
         # Where files hold a partition's column themselves, theirs is the true type.
         headers.append(tuple(column for column, _ in partitions if column.name not in stored))
-    # Bytes from a remote store cost more than a little imbalance does.
-    slack = 0.5 if any("://" in file.url for file in files) else 0.03
-    return Source(name, Schema(headers), units, reader, runner, slack=slack)
+    is_remote = any(file.is_remote for file in files)
+    return Source(name, Schema(headers), units, reader, runner, is_remote=is_remote)
 
 
 def _partitions(files: Sequence[Listed], text: Collection[str]) -> list[tuple[Column, pa.Array]]:

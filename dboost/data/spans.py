@@ -7,11 +7,14 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 _MOST_BATCH_ROWS = 1 << 17
+_MOST_BATCH_BYTES = 64 << 20
 
 
 def batch_rows(n_columns: int, memory: int, row_bytes: int = 0) -> int:
     """Rows to work on at once. A batch is held as read, as floats and as bins, beside the last."""
-    return min(max(memory // (3 * max(8 * n_columns, row_bytes, 8)), 64), _MOST_BATCH_ROWS)
+    n_rows = min(memory // 3, _MOST_BATCH_BYTES) // max(8 * n_columns, row_bytes, 8)
+    # Arrow's allocator holds on to several freed batches, so long ones need ample memory.
+    return min(max(n_rows, 64), _MOST_BATCH_ROWS if memory > 256 << 20 else _MOST_BATCH_ROWS // 4)
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Span:
             # Arrow's own overhead for each small array outweighs its values.
             size = table.get_total_buffer_size() + 1024 * len(names)
             n_rows, n_bytes = n_rows + table.num_rows, n_bytes + size
-            fits = n_rows <= n_batch and n_bytes <= memory // 4
+            fits = n_rows <= n_batch and n_bytes <= min(memory // 4, _MOST_BATCH_BYTES)
             if small and not (fits and table.schema.equals(small[0].schema)):
                 yield pa.concat_tables(small)
                 small, n_rows, n_bytes = [], table.num_rows, size

@@ -39,7 +39,8 @@ _SAMPLE_VALUES = 8_000_000
 _LEAST_SAMPLE_ROWS = 1_000
 _BYTE_CATEGORIES = 255  # more than these make every bin two bytes
 _COMMON = 3  # times that a category is seen, to be worth that
-_KEPT_SHARE = 1 / 32  # of the memory limit, for raw rows between the survey and binning
+# Of the memory limit, for raw rows between the survey and binning.
+_KEPT_SHARE, _KEPT_REMOTE_SHARE = 1 / 32, 1 / 8
 
 
 @dataclass(frozen=True)
@@ -162,11 +163,12 @@ def _look(
     source: Source, questions: Questions, features: Sequence[Feature], runner: Runner
 ) -> _Findings:
     selection, capacity = questions.selection, runner.capacity
-    room = capacity.memory_limit * _KEPT_SHARE / source.n_rows  # for each row
+    share = _KEPT_REMOTE_SHARE if source.is_remote else _KEPT_SHARE
+    room = capacity.memory_limit * share / source.n_rows  # for each row
     in_process = isinstance(runner, ThreadRunner)
     if not in_process or selection.roles.group is not None or room < 4 * len(features) + 32:
         room = 0
-    memory = reading_memory(capacity)
+    memory = 2 * reading_memory(capacity)  # no shards are held yet
     tasks = [
         Task(span.name, sketcher(span, questions, memory, int(room * span.n_rows)), span.inputs)
         for span in source.cut(len(selection.names))

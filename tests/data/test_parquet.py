@@ -8,7 +8,6 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from dboost.data import parquet
 from dboost.errors import InputError
 from tests.data.reading import essence, features, joined, look, runner, values, write
 
@@ -116,12 +115,11 @@ def test_int96_holds_far_dates(tmp_path):
     assert essence(look(tmp_path)) == essence(look(table))
 
 
-def test_wide_row_groups_are_read_in_tiles(tmp_path, monkeypatch):
+def test_wide_row_groups_are_read_in_tiles(tmp_path):
     random = np.random.default_rng(0)
     columns = {f"x{index}": random.random(5_000) for index in range(12)}
     table = pa.table({"t": random.integers(0, 9, 5_000).astype(str), **columns, "y": range(5_000)})
     write(tmp_path, [table], row_group_size=1_700)
-    monkeypatch.setattr(parquet, "_LEAST_READER_BYTES", 0)
     found = look(tmp_path, on=runner(3, memory=400_000))
     assert essence(found, memory=100_000) == essence(look(table))
 

@@ -22,8 +22,7 @@ _TARGET = Flag(["--target"], required=True, metavar="COLUMN", help="The column t
 _JSON = Flag(["--json", "as_json"], is_flag=True, help="Print JSON.")
 _STORAGE = flag_for("storage_options")
 _SCORING_PLACE = [flag_for("n_jobs"), flag_for("memory_limit"), _STORAGE, *cluster_flags()]
-# Each fold holds out its own rows and gives its own model.
-_NOT_FOR_FOLDS = ("checkpoint", "init_model", "validation")
+_NOT_FOR_FOLDS = ("checkpoint", "init_model")
 
 
 def _output(metavar: str, help: str) -> Flag:
@@ -65,6 +64,8 @@ def train(data: Any, target: str, output: str, **flags: Any) -> None:
             model = dboost.train(data, target, **options)
         except errors.TrainingInterrupted as interruption:
             keep_interrupted(interruption.model, output, storage_options)
+            if flags["checkpoint"] is None:
+                raise KeyboardInterrupt from None  # Its advice is for callers in Python.
             raise
         model.save(output, storage_options=storage_options)
 
@@ -165,7 +166,7 @@ def report(model_url: str, output: str, data: Any, **flags: Any) -> None:
         _STORAGE,
     ]
 )
-def export(model_url: str, format: str, output: str, storage_options: Any) -> None:
+def export(model_url: str, format: Any, output: str, storage_options: Any) -> None:
     """Write a model for XGBoost, LightGBM or ONNX."""
     check_output(output, storage_options, model_url)
     model = dboost.load(model_url, storage_options)

@@ -79,4 +79,6 @@ def keep_interrupted(model: Any, url: str, storage_options: Any) -> None:
         click.echo(f"The stages so far could not be saved. {error}", err=True)
         return
     shown = storage.redact(kept)
-    click.echo(f"Saved {model.n_stages} stages. To go on, add: --init-model {shown}", err=True)
+    click.echo(
+        f"Kept {model.n_stages:,} stages, to use as they are or with --init-model {shown}", err=True
+    )

@@ -1,5 +1,6 @@
 """Where a command runs: on threads, on a cluster that it starts, or on one that it joins."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,7 +23,7 @@ def placed(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if n_awaited and scheduler is None:
         raise click.UsageError("--wait-for-workers needs --scheduler.")
     options = {k: v for k, v in flags.items() if v is not None and k not in _CLUSTER_FLAGS}
-    parse_options(options)  # A mistake should not have to wait for a cluster.
+    n_threads = parse_options(options).n_jobs  # Here, so that no mistake waits for a cluster.
     if not workers and scheduler is None:
         yield options
         return
@@ -30,11 +31,18 @@ def placed(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
     from dboost import cluster
 
     with (
-        cluster.local_cluster(workers, parse_options(options).n_jobs, worker_memory)
+        cluster.local_cluster(workers, n_threads, worker_memory)
         if workers
         else cluster.connect(str(scheduler))
     ) as client:
+        if workers:
+            client.run(_ignore_ctrl_c)
         if n_awaited:
             click.echo(f"Waiting for {n_awaited} workers.", err=True)
             client.wait_for_workers(n_awaited)
         yield options | {"client": client}
+
+
+def _ignore_ctrl_c() -> None:
+    """A terminal sends it to the workers too, but this process closes them in good order."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -98,4 +98,6 @@ def data(words: Sequence[str]) -> str | list[str]:
 
 
 def data_or_share(words: Sequence[str]) -> Any:
-    return _number_or_text(words[0]) if len(words) == 1 else list(words)
+    """A whole number is no share, and may well be the name of a folder."""
+    share = _number_or_text(words[0])
+    return share if len(words) == 1 and isinstance(share, float) else data(words)

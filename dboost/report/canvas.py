@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dboost.errors import DboostError
@@ -55,24 +56,20 @@ def plain(*texts: str) -> dict[str, Any]:
 
 @functools.cache
 def _font_with(letter: str) -> str | None:
-    return next(
-        (name for name, letters in _installed_fonts().items() if ord(letter) in letters), None
-    )
-
-
-@functools.cache
-def _installed_fonts() -> dict[str, frozenset[int]]:
     from matplotlib import font_manager
 
-    files = {
-        font.name: font.fname
+    upright = [
+        font
         for font in font_manager.fontManager.ttflist
         # Last Resort has a placeholder for every letter.
         if font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name
-    }
-    return {
-        name: frozenset(font_manager.get_font(files[name]).get_charmap()) for name in sorted(files)
-    }
+    ]
+    # matplotlib's own font has most letters, which spares opening all the others.
+    for font in sorted(upright, key=lambda font: (font.name != "DejaVu Sans", font.name)):
+        with suppress(OSError, RuntimeError):  # removed or damaged since matplotlib listed it
+            if font_manager.get_font(font.fname).get_char_index(ord(letter)):
+                return font.name
+    return None
 
 
 def name_rows(ax: "Axes", names: Sequence[Any]) -> None:

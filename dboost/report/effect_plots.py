@@ -11,7 +11,7 @@ from dboost.model.dependence import default_grid, expected_scores
 from dboost.model.ensemble import Ensemble
 from dboost.model.features import Feature
 from dboost.report import canvas
-from dboost.report.wording import feature_value, shortened
+from dboost.report.wording import class_name, feature_value, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +30,7 @@ def score_name(ensemble: Ensemble, output: int) -> str:
             return f"log of {target}" if ensemble.loss.link == "log" else target
         return "score"
     is_binary = ensemble.n_outputs == 1
-    label = shortened(ensemble.classes[1 if is_binary else output], 24)
+    label = class_name(ensemble.roles.target, ensemble.classes[1 if is_binary else output])
     return f"{'log-odds' if is_binary and ensemble.loss.name == 'log_loss' else 'score'} of {label}"
 
 

@@ -1,7 +1,7 @@
 """Plots of how well predictions match the target. Rows count by their weights."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def _diagonal(ax: "Axes", through: float = 0) -> None:
 
 
 def roc_curves(
-    classes: Sequence[Any], target: Floats, probabilities: Floats, weight: Floats, ax: "Axes"
+    classes: Sequence[str], target: Floats, probabilities: Floats, weight: Floats, ax: "Axes"
 ) -> None:
     """The second of two classes, or each of the commonest classes against the rest."""
     from sklearn.metrics import roc_curve
@@ -40,7 +40,7 @@ def roc_curves(
         lines += ax.plot(false[kept], true[kept], color=canvas.BLUE if len(shown) == 1 else None)
     ax.set(xlim=(-0.01, 1), ylim=(0, 1.01))
     canvas.name_axes(ax, "false positive rate", "true positive rate")
-    canvas.legend(ax, lines, [shortened(classes[k]) for k in shown], "lower right")
+    canvas.legend(ax, lines, [classes[k] for k in shown], "lower right")
 
 
 def band_means(predicted: Floats, actual: Array, weight: Floats) -> tuple[Floats, Floats]:
@@ -54,12 +54,11 @@ def band_means(predicted: Floats, actual: Array, weight: Floats) -> tuple[Floats
 
 
 def calibration(
-    classes: Sequence[Any], target: Floats, probabilities: Floats, weight: Floats, ax: "Axes"
+    classes: Sequence[str], target: Floats, probabilities: Floats, weight: Floats, ax: "Axes"
 ) -> None:
     if len(classes) == 2:
-        label = shortened(classes[1])
         predicted, happened = probabilities[:, 1], target == 1
-        names = f"predicted probability of {label}", "observed share"
+        names = f"predicted probability of {classes[1]}", "observed share"
     else:
         predicted, happened = probabilities.max(axis=1), probabilities.argmax(axis=1) == target
         names = "probability of the predicted class", "share predicted rightly"

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from html import escape
 from importlib import resources
@@ -17,13 +18,19 @@ from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor, starting_scores
 from dboost.report import canvas, effect_plots, fit_plots, model_plots
 from dboost.report.sample import Sample, explained
-from dboost.report.wording import figure, shortened, visible
+from dboost.report.wording import class_name, figure, shortened, visible
 
 _TOP_FEATURES = 15
 _DEPENDENCE_PLOTS = 6
 _TREE_DEPTH = 3
 _MOST_TABLE_ROWS = 200
 _MOST_CLASSES = 30
+_FACTS = {
+    "n_rows": "rows",
+    "n_skipped": "rows left out",
+    "fingerprint": "fingerprint of the rows",
+    "origin": "continued from",
+}
 _STYLE = {
     "svg.fonttype": "none",  # Text stays text, and the browser has fonts for every script.
     "svg.hashsalt": "dboost",  # Otherwise each run gives other bytes.
@@ -166,16 +173,17 @@ def _fit(ensemble: Ensemble, sample: Sample | None) -> Iterator[str]:
             _plot(partial(fit_plots.residual_histogram, *rows)),
         )
         return
+    names = [class_name(ensemble.roles.target, label) for label in ensemble.classes]
     many = "Each of the commonest classes against the rest. " * (len(ensemble.classes) > 2)
     yield _card(
         "ROC",
         f"{many}The dashed line is chance.{basis}",
-        _plot(partial(fit_plots.roc_curves, ensemble.classes, *rows)),
+        _plot(partial(fit_plots.roc_curves, names, *rows)),
     )
     yield _card(
         "Calibration",
         "On the dashed line, probabilities can be taken at face value.",
-        _plot(partial(fit_plots.calibration, ensemble.classes, *rows)),
+        _plot(partial(fit_plots.calibration, names, *rows)),
     )
 
 
@@ -186,7 +194,8 @@ def _training(ensemble: Ensemble) -> Iterator[str]:
         curves = _plot(partial(model_plots.learning_curves, ensemble, metric), height=3.2)
         yield _card(f"Learning curve: {metric}", "", curves)
     roles = {role: name for role, name in vars(ensemble.roles).items() if name is not None}
-    facts = roles | {name.replace("_", " "): fact for name, fact in ensemble.summary.items()}
+    summary = ensemble.summary
+    facts = roles | {title: summary[name] for name, title in _FACTS.items() if name in summary}
     if ensemble.classes:
         more = ["…"] * (len(ensemble.classes) > _MOST_CLASSES)
         facts["classes"] = [*map(shortened, ensemble.classes[:_MOST_CLASSES]), *more]
@@ -240,17 +249,20 @@ def _first_tree(ensemble: Ensemble) -> Iterator[str]:
 
 
 def _details(ensemble: Ensemble) -> Iterator[str]:
+    features = ensemble.features
+    columns = tables.importances(ensemble, "split").to_frame("splits")
+    kinds = [f"{len(f.categories):,} categories" if f.categories else f.kind for f in features]
+    columns.insert(0, "kind", kinds)
+    with suppress(KeyError, TypeError, ValueError):  # A model file need not hold these counts.
+        counts = np.array(ensemble.summary["missing"], np.float64)
+        columns.insert(1, "missing", list(map(_percent, counts / ensemble.summary["n_rows"])))
     shares = model_plots.importance_shares(ensemble, "gain")
-    splits = tables.importances(ensemble, "split")
-    kinds = {
-        f.name: f"{len(f.categories):,} categories" if f.kind == "category" else f.kind
-        for f in ensemble.features
-    }
-    rows = [
-        (name, kinds[str(name)], f"{share:.1%}", int(splits[str(name)]))
-        for name, share in shares.iloc[:_MOST_TABLE_ROWS].items()
-    ]
-    note = f"The first {len(rows)} of {len(shares):,}." if len(rows) < len(shares) else ""
-    yield _card("Features", note, _table(rows, ["name", "kind", "gain", "splits"]))
-    options = {"loss": ensemble.loss.describe()} | dict(ensemble.options)
-    yield _card("Options", "", _table(item for item in options.items() if item[1] is not None))
+    columns = columns.assign(gain=shares.map(_percent)).loc[shares.index[:_MOST_TABLE_ROWS]]
+    note = f"The first {len(columns)} of {len(features):,}." * (len(columns) < len(features))
+    yield _card("Features", note, _table(columns.itertuples(), ["name", *columns.columns]))
+    options = {"loss": repr(ensemble.loss)} | dict(sorted(ensemble.options.items()))
+    yield _card("Options", "", _table(options.items()))
+
+
+def _percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"

@@ -29,6 +29,11 @@ def shortened(name: Any, most: int = 32) -> str:
     return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"
 
 
+def class_name(target: str, label: Any) -> str:
+    """A label such as True or 1 says nothing without its column."""
+    return shortened(label if isinstance(label, str) else f"{target} = {label}", 24)
+
+
 def figure(value: Any) -> str:
     """An option or a statistic, on one line."""
     if isinstance(value, bool) or value is None:
@@ -57,7 +62,7 @@ def feature_value(feature: Feature, value: float) -> str:
                 return f"{moment.isoformat(' ')} UTC"
             return str(moment.date() if feature.kind == "date" else moment.time())
         if feature.kind == "duration":
-            return str(timedelta(microseconds=value))
+            return ("-" if value < 0 else "") + str(timedelta(microseconds=abs(value)))
     except OverflowError:
         return f"{value:.6g} µs"
     # Thresholds between large numbers, such as 20180131.5, need all their digits.

@@ -88,7 +88,8 @@ def pack_error(error: BaseException) -> bytes:
 
 def unpack(packed: Packed) -> Any:
     """The value that was packed. An error that was packed is raised."""
-    assert not isinstance(packed, Serialized)
+    if isinstance(packed, Serialized):  # between workers of one process, Dask passes it as it is
+        packed = packed.frames
     frames: Frames = [packed] if isinstance(packed, bytes) else packed
     value = pickle.loads(frames[0], buffers=map(_fit_for_kernels, frames[1:]))
     if isinstance(value, _Failure):

@@ -81,7 +81,8 @@ def _right_sets(words: Words, starts: Integers, n_categories: Integers) -> tuple
 def spans(starts: Integers, lengths: Integers) -> Integers:
     """The ranges from each start, of each length, end to end."""
     shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    return shifts + np.arange(len(shifts), dtype=np.int64)
+    places: Integers = shifts + np.arange(len(shifts))
+    return places
 
 
 def for_each_block(

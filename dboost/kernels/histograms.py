@@ -11,43 +11,37 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from dboost.arrays import Array, Bins, Floats, Integers
-from dboost.kernels.intrinsics import pair_adder, prefetch
+from dboost.kernels.intrinsics import tile_adder, prefetch
 from dboost.kernels.jit import bare_kernel, bare_step, unsigned
+from dboost.kernels.sums import nearest_integer
 
 GRADIENT, HESSIAN, COUNT = 0, 1, 2
 GRADIENT_BITS, HESSIAN_BITS = 50, 40  # the most that one row may take
 TILE = 4
 
 _CHUNK = 2048
+_RUN = 32  # rows between two bursts of prefetches
 _COUNT_SHIFT = 52  # a chunk's Hessians stay below this bit
 _TILE_BINS = 256
 _STRIDE = _TILE_BINS + 4  # not a multiple of a page, where equal bins would share cache sets
 _BAND = 64  # features whose bins are prefetched together
 _FEW_ROWS = 160  # below this, emptying a tile costs more than it saves
-# Adding this moves a float's rounded value into its low bits; unlike a cast, that vectorises.
-_ROUNDER = 1.5 * 2.0**52
-_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 
-_add_pair = pair_adder(_STRIDE)
+_add_to_tile = tile_adder(_STRIDE)
 
 
-def new_scratch() -> Integers:
-    """One thread's working space for `build_histograms`: a tile of zeros, then a chunk."""
-    space = np.zeros(2 * (TILE * _STRIDE + _CHUNK) + 8, np.int64)
-    return space[-space.ctypes.data % 64 // 8 :]
-
-
-@bare_step
-def _to_integer(value: float, scale: float) -> Any:
-    return np.float64(value * scale + _ROUNDER).view(np.int64) - _ROUNDER_BITS
+def new_scratch() -> tuple[Integers, Integers]:
+    """One thread's working space for `build_histograms`: a tile of zeros, and a chunk."""
+    tile = np.zeros(2 * TILE * _STRIDE + 8, np.int64)
+    return tile[-tile.ctypes.data % 64 // 8 :], np.empty((_CHUNK, 3), np.int64)
 
 
 @bare_step
 def _add_directly(bins: Bins, rows: Array, chunk: Integers, column: int, sums: Array) -> None:
     for index in range(len(rows)):
         cell = bins[rows[index], unsigned(column)]
-        sums[GRADIENT, cell] += chunk[unsigned(2 * index)]
-        sums[HESSIAN, cell] += chunk[unsigned(2 * index + 1)] - (1 << _COUNT_SHIFT)
+        sums[GRADIENT, cell] += chunk[index, 0]
+        sums[HESSIAN, cell] += chunk[index, 1] - (1 << _COUNT_SHIFT)
         sums[COUNT, cell] += 1
 
 
@@ -66,27 +60,22 @@ def _empty_table(table: Integers, gradients: Array, hessians: Array, counts: Arr
 def _fill_tile(
     bins: Bins,
     pairs: Floats,
-    rows: Array,
     chunk: Integers,
     columns: Any,
     tile: Integers,
     upcoming: Array,
     upcoming_columns: tuple[int, int],
-    spacing: int,
 ) -> None:
-    """Add rows to a tile, and prefetch one upcoming row for every `spacing` of them."""
-    width = bins.shape[1]
-    index = 0
-    for ahead in range(min(len(upcoming), len(rows) // spacing)):
-        row = np.int64(upcoming[ahead])
-        prefetch(bins, row * width + upcoming_columns[0])
-        prefetch(bins, row * width + upcoming_columns[1])
-        prefetch(pairs, 2 * row)
-        for _ in range(spacing):
-            _add_pair(tile, bins, np.int64(rows[unsigned(index)]) * width, columns, chunk, index)
-            index += 1
-    for rest in range(index, len(rows)):
-        _add_pair(tile, bins, np.int64(rows[unsigned(rest)]) * width, columns, chunk, rest)
+    """Add a chunk to a tile, and meanwhile prefetch the upcoming rows, a few at a time."""
+    width, n_runs = bins.shape[1], (len(chunk) + _RUN - 1) // _RUN
+    burst = (len(upcoming) + n_runs - 1) // n_runs
+    for run in range(n_runs):
+        for place in range(run * burst, min((run + 1) * burst, len(upcoming))):
+            row = np.int64(upcoming[unsigned(place)])
+            prefetch(bins, row * width + upcoming_columns[0])
+            prefetch(bins, row * width + upcoming_columns[1])
+            prefetch(pairs, 2 * row)
+        _add_to_tile(tile, bins, columns, chunk[run * _RUN : (run + 1) * _RUN])
 
 
 @bare_step
@@ -97,10 +86,10 @@ def _add_chunk(
     next_rows: Array,
     features: Integers,
     offsets: Integers,
-    scratch: Integers,
+    tile: Integers,
+    chunk: Integers,
     sums: Array,
 ) -> None:
-    chunk = scratch[2 * TILE * _STRIDE :]
     n_features = len(offsets) - 1
     for first in range(0, n_features, TILE):
         last = min(first + TILE, n_features)
@@ -116,15 +105,16 @@ def _add_chunk(
         band = first - first % _BAND
         n_tiles = (min(_BAND, n_features - band) + TILE - 1) // TILE
         upcoming, next_band = (rows, band + _BAND) if band + _BAND < n_features else (next_rows, 0)
-        upcoming = upcoming[(first - band) // TILE * (len(rows) // n_tiles) :]
+        share = (min(len(upcoming), _CHUNK) + n_tiles - 1) // n_tiles
+        upcoming = upcoming[(first - band) // TILE * share :][: min(share, len(rows))]
         ends = features[next_band], features[min(next_band + _BAND, n_features) - 1]
         columns = to_fixed_tuple(features[first:], TILE)
-        _fill_tile(bins, pairs, rows, chunk, columns, scratch, upcoming, ends, n_tiles)
+        _fill_tile(bins, pairs, chunk, columns, tile, upcoming, ends)
 
         for table in range(TILE):
             feature = min(first + table, last - 1)
             low, high = offsets[feature], offsets[feature + 1]
-            cells = scratch[2 * table * _STRIDE :]
+            cells = tile[2 * table * _STRIDE :]
             if first + table < last:
                 _empty_table(cells, sums[0, low:high], sums[1, low:high], sums[2, low:high])
             else:
@@ -143,7 +133,7 @@ def build_histograms(
     features: Integers,
     offsets: Integers,
     overwrite: bool,
-    scratch: Integers,
+    scratch: tuple[Integers, Integers],
     histograms: Integers,
 ) -> None:
     """Add `rows[starts[i] : starts[i + 1]]` to `histograms[slots[i]]`, for each i.
@@ -152,7 +142,7 @@ def build_histograms(
     `features[j]` lie from `offsets[j]` to `offsets[j + 1]`. If the last tile is not full,
     `features` fills it with copies of its last entry.
     """
-    chunk = scratch[2 * TILE * _STRIDE :]
+    tile, chunk = scratch
     for group in range(len(slots)):
         sums = histograms[slots[group]]
         if overwrite:
@@ -164,11 +154,13 @@ def build_histograms(
             stop = min(start + _CHUNK, starts[group + 1])
             these = rows[start:stop]
             for index in range(len(these)):
-                gradient = _to_integer(pairs[these[index], 0], scales[0])
-                hessian = _to_integer(pairs[these[index], 1], scales[1])
-                chunk[unsigned(2 * index)] = gradient
-                chunk[unsigned(2 * index + 1)] = hessian + (1 << _COUNT_SHIFT)
-            _add_chunk(bins, pairs, these, rows[stop:], features, offsets, scratch, sums)
+                gradient = nearest_integer(pairs[these[index], 0] * scales[0])
+                hessian = nearest_integer(pairs[these[index], 1] * scales[1])
+                chunk[index, 0] = gradient
+                chunk[index, 1] = hessian + (1 << _COUNT_SHIFT)
+                chunk[index, 2] = np.int64(these[index]) * bins.shape[1]
+            entries = chunk[: len(these)]
+            _add_chunk(bins, pairs, these, rows[stop:], features, offsets, tile, entries, sums)
 
 
 @bare_kernel
@@ -179,6 +171,6 @@ def sum_excluded(
     for row in range(len(states)):
         if states[row] & 1:
             cell = sums[states[row] >> 1, int(classes[row]) if sums.shape[1] > 1 else 0]
-            cell[GRADIENT] += _to_integer(pairs[row, 0], scales[0])
-            cell[HESSIAN] += _to_integer(pairs[row, 1], scales[1])
+            cell[GRADIENT] += nearest_integer(pairs[row, 0] * scales[0])
+            cell[HESSIAN] += nearest_integer(pairs[row, 1] * scales[1])
             cell[COUNT] += 1

@@ -38,33 +38,48 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-def pair_adder(stride: int) -> Any:
-    """`add(sums, bins, start, columns, pairs, row)`, for tables of sums `stride` pairs apart.
+def _tile_loop(module: Any, bin_pointer: Any, n_tables: int, stride: int) -> Any:
+    """A function of its own, because inlined among its callers' variables it spills registers."""
+    parameters = [_PAIR.as_pointer(), _INT64.as_pointer(), _INT64, *[bin_pointer] * n_tables]
+    shape = ir.FunctionType(ir.VoidType(), parameters)
+    function = ir.Function(module, shape, module.get_unique_name("add_to_tile"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    builder = ir.IRBuilder(function.append_basic_block())
+    tile, entries, n_entries, *columns = function.args
+    with cgutils.for_range(builder, n_entries) as loop:
+        entry = builder.gep(entries, [builder.mul(loop.index, _INT64(3))])
+        pair = builder.load(builder.bitcast(entry, _PAIR.as_pointer()), align=8)
+        row = builder.load(builder.gep(entry, [_INT64(2)]))
+        values = [builder.load(builder.gep(column, [row])) for column in columns]
+        for table, value in enumerate(values):
+            index = builder.add(builder.zext(value, _INT64), _INT64(table * stride))
+            cell = builder.gep(tile, [index])
+            builder.store(builder.add(builder.load(cell, align=8), pair), cell, align=8)
+    builder.ret_void()
+    return function
 
-    For each i it does `sums[i, bins.flat[start + columns[i]]] += pairs[row]` as one vector add.
+
+def tile_adder(stride: int) -> Any:
+    """`add(tile, bins, columns, entries)`, for tables of integer pairs that lie `stride` apart.
+
+    `entries` is int64[n, 3]: a pair, and where its row starts in `bins`. For each entry and each
+    i, `tile[i, bins.flat[start + columns[i]]] += pair` is done as one vector add.
     """
 
-    def add(
-        typing: Any, sums: Any, bins: Any, start: Any, columns: Any, pairs: Any, row: Any
-    ) -> Any:
+    def add(typing: Any, tile: Any, bins: Any, columns: Any, entries: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            def pairs_in(position: int) -> Any:
-                array = signature.args[position], arguments[position]
-                first = _address(context, builder, *array, _INT64(0))
-                return builder.bitcast(first, _PAIR.as_pointer())
+            def address(position: int, index: Any) -> Any:
+                return _address(context, builder, signature.args[position], arguments[position], index)
 
-            pair = builder.load(builder.gep(pairs_in(4), [arguments[5]]), align=8)
-            values = _address(context, builder, signature.args[1], arguments[1], arguments[2])
-            cells = []
-            for table, column in enumerate(cgutils.unpack_tuple(builder, arguments[3])):
-                index = builder.zext(builder.load(builder.gep(values, [column])), _INT64)
-                first = builder.gep(pairs_in(0), [_INT64(table * stride)])
-                cells.append(builder.gep(first, [index]))
-            # The cells lie in different tables, so all loads can go before the first store.
-            totals = [builder.add(builder.load(cell, align=8), pair) for cell in cells]
-            for cell, total in zip(cells, totals, strict=True):
-                builder.store(total, cell, align=8)
+            starts = [address(1, column) for column in cgutils.unpack_tuple(builder, arguments[2])]
+            shape = context.make_array(entries)(context, builder, arguments[3]).shape
+            pairs = builder.bitcast(address(0, _INT64(0)), _PAIR.as_pointer())
+            builder.call(
+                _tile_loop(builder.module, starts[0].type, len(starts), stride),
+                [pairs, address(3, _INT64(0)), builder.extract_value(shape, 0), *starts],
+            )
 
-        return types.void(sums, bins, types.int64, columns, pairs, types.int64), generate
+        return types.void(tile, bins, columns, entries), generate
 
     return intrinsic(add)

@@ -58,8 +58,7 @@ services:
 
   scheduler:
     <<: *dboost
-    command:
-      [dask, scheduler, --host, scheduler, --port, "8786", --dashboard-address, "scheduler:8787"]
+    command: [dask, scheduler, --host=scheduler, --port=8786, "--dashboard-address=scheduler:8787"]
     ports:
       - 127.0.0.1:8787:8787
 

@@ -14,6 +14,7 @@ from distributed import Worker
 
 from dboost.boosting.loop import boost
 from dboost.cluster import wire
+from dboost.cluster.allocator import reuse_freed_memory
 from dboost.cluster.coordinator import Coordinator
 from dboost.cluster.recovery import Reach
 from dboost.data.blocks import Recipe
@@ -139,6 +140,7 @@ class Seat:
         return wire.pack(getattr(self, f"_on_{action}")(*arguments))
 
     def _on_fence(self) -> Report:
+        reuse_freed_memory(self, False)
         with self._loading_changed:
             self._loading_changed.wait_for(lambda: self._n_loading == 0)
         stages = self._host.stages if self._run else ()
@@ -162,6 +164,7 @@ class Seat:
 
     def _on_link(self, children: Sequence[wire.Place], all_parts: frozenset[int]) -> None:
         self._children, self._all_parts = children, _as_bits(all_parts)
+        reuse_freed_memory(self, True)
 
     def _close_host(self) -> None:
         self._on_fence()

@@ -79,23 +79,25 @@ def sample_thresholds(sample: Array, max_bins: int) -> Floats:
     # The last place of each distinct value but the highest: a threshold can follow any of them.
     ends = np.flatnonzero(ordered[1:] != ordered[:-1])
     if len(ends) >= max_bins:
-        counts = np.diff(np.concatenate([[-1], ends, [len(ordered) - 1]]))
-        ends = ends[_even_edges(counts, max_bins)]
+        reached = np.concatenate([ends + 1, [len(ordered)]])
+        share = -(-len(ordered) // max_bins)
+        if (ordered[share:] == ordered[:-share]).any():
+            ends = ends[_edges_around_heavy(np.diff(reached, prepend=0), max_bins)]
+        else:
+            ends = ends[_quantile_edges(reached, max_bins)]
     return midpoints(ordered[ends], ordered[ends + 1])
 
 
-def _even_edges(counts: Integers, max_bins: int) -> Integers:
+def _edges_around_heavy(counts: Integers, max_bins: int) -> Integers:
     """The distinct values that end a bin. One that fills a bin, like a common 0, has its own."""
     share = _bin_share(counts, max_bins)
     heavy = np.flatnonzero(counts > share)
-    if not len(heavy):
-        return _quantile_edges(counts, max_bins)
     weights = np.minimum(counts, share)
     # A value alone in its bin takes two edges, so only the heaviest get them.
     alone = heavy[np.argsort(-counts[heavy], kind="stable")[: max(max_bins // 4, 1)]]
     fixed = np.setdiff1d(np.concatenate([alone - 1, alone]), [-1, len(counts) - 1])[: max_bins - 1]
     weights[alone] = 0
-    return np.union1d(fixed, _quantile_edges(weights, max_bins - len(fixed)))
+    return np.union1d(fixed, _quantile_edges(np.cumsum(weights), max_bins - len(fixed)))
 
 
 def _bin_share(counts: Integers, max_bins: int) -> int:
@@ -109,8 +111,8 @@ def _bin_share(counts: Integers, max_bins: int) -> int:
     return share
 
 
-def _quantile_edges(weights: Integers, n_bins: int) -> Integers:
-    reached = np.cumsum(weights)
+def _quantile_edges(reached: Integers, n_bins: int) -> Integers:
+    """`reached` is the weight up to and with each distinct value."""
     goals = -(-np.arange(1, n_bins) * reached[-1] // n_bins)
-    edges: Integers = np.minimum(reached.searchsorted(goals), len(weights) - 2)
-    return edges.compress(np.diff(edges, prepend=-1) > 0)
+    edges: Integers = np.minimum(reached.searchsorted(goals), len(reached) - 2)
+    return np.concatenate([edges[:1], edges[1:][edges[1:] > edges[:-1]]])

@@ -5,7 +5,6 @@ conversions import pandas.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -19,25 +18,29 @@ Kind: TypeAlias = Literal[
     "number", "boolean", "timestamp", "date", "time", "duration", "text", "empty", "nested"
 ]
 
-_KINDS: dict[Kind, tuple[str, ...]] = {
-    "number": ("floating", "integer", "decimal"),
-    "text": (
-        *("string", "large_string", "string_view"),
-        *("binary", "large_binary", "binary_view", "fixed_size_binary"),
-    ),
-    "boolean": ("boolean",),
-    "timestamp": ("timestamp",),
-    "date": ("date",),
-    "time": ("time",),
-    "duration": ("duration",),
-    "empty": ("null",),
-}
-_WIDER: dict[Kind, Kind] = {"boolean": "number", "date": "timestamp"}
-_MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1.0}
 _DTYPES = {
     pa.from_numpy_dtype(dtype): dtype
     for dtype in map(np.dtype, ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"))
 }
+_EXAMPLES: dict[Kind, list[pa.DataType]] = {
+    "number": [
+        *_DTYPES,
+        *(pa.decimal32(1), pa.decimal64(1), pa.decimal128(1), pa.decimal256(1)),
+    ],
+    "text": [
+        *(pa.string(), pa.large_string(), pa.string_view()),
+        *(pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1)),
+    ],
+    "boolean": [pa.bool_()],
+    "timestamp": [pa.timestamp("s")],
+    "date": [pa.date32(), pa.date64()],
+    "time": [pa.time32("s"), pa.time64("us")],
+    "duration": [pa.duration("s")],
+    "empty": [pa.null()],
+}
+_KINDS = {example.id: kind for kind, examples in _EXAMPLES.items() for example in examples}
+_WIDER: dict[Kind, Kind] = {"boolean": "number", "date": "timestamp"}
+_MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1.0}
 EXACT_INTEGERS = 2**53  # float64 tells all integers apart below this
 
 
@@ -65,15 +68,7 @@ def value_type(stored: pa.DataType) -> pa.DataType:
 
 
 def kind_of(stored: pa.DataType) -> Kind:
-    return _plain_kind(value_type(stored))
-
-
-@lru_cache(maxsize=256)
-def _plain_kind(plain: pa.DataType) -> Kind:
-    for kind, names in _KINDS.items():
-        if any(getattr(types, f"is_{name}")(plain) for name in names):
-            return kind
-    return "nested"
+    return _KINDS.get(stored.id) or _KINDS.get(value_type(stored).id, "nested")
 
 
 def widened(kind: Kind) -> Kind:

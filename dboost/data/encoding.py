@@ -63,9 +63,7 @@ def _from_series(name: str, series: Any) -> pa.Array:
         return columns.to_arrow(series.to_numpy().astype(dtype.newbyteorder("="), copy=False))
     if isinstance(dtype, pd.SparseDtype):
         return _from_series(name, series.sparse.to_dense())
-    if isinstance(dtype, pd.PeriodDtype):
-        series = series.dt.to_timestamp()
-    elif isinstance(dtype, pd.CategoricalDtype) and isinstance(dtype.categories, pd.IntervalIndex):
+    if isinstance(dtype, pd.CategoricalDtype) and isinstance(dtype.categories, pd.IntervalIndex):
         series = series.cat.rename_categories(str)
     try:
         return pa.array(series, from_pandas=True)

@@ -9,8 +9,10 @@ from typing import Any
 
 from dboost.data import storage
 from dboost.data.storage import StorageOptions, Url, redact, storage_errors
+from dboost.data.threads import run_ahead
 from dboost.errors import InputError
 
+N_REQUESTS = 16  # to a store at once
 _MAGIC = re.compile(r"[*?\[]")
 _BREAKS = re.compile(r"([0-9]+|/)")
 _NOTES = (".crc", ".md", ".txt", ".json", ".yaml", ".yml", ".log", "_$folder$", "/")
@@ -49,10 +51,15 @@ def _origin(url: str) -> str:
 
 def list_files(urls: Sequence[Url], storage_options: StorageOptions) -> list[Listed]:
     """The data files, in natural order: part.2 comes before part.10."""
-    files: list[Listed] = []
-    for url in urls:
+
+    def listed(url: str) -> list[Listed]:
         with storage_errors(url, storage_options):
-            files += _list(os.fspath(url), storage_options)
+            return _list(url, storage_options)
+
+    texts = [os.fspath(url) for url in urls]
+    is_remote = any("://" in text for text in texts)
+    listings = run_ahead(listed, texts, N_REQUESTS) if is_remote else map(listed, texts)
+    files = [file for listing in listings for file in listing]
     if len(urls) > 1:
         # Folders that tell the entries of a list apart are part of the data.
         levels = zip(*(file.path.split("/")[:-1] for file in files), strict=False)
@@ -77,18 +84,21 @@ def _list(url: str, storage_options: StorageOptions) -> list[Listed]:
     try:
         details = store.info(path)
     except FileNotFoundError:
-        if not (magic := _MAGIC.search(path)):
+        if not _MAGIC.search(redact(path)):
             _refuse_missing_bucket(store, path)
             raise
-        root = path[: magic.start()].rpartition("/")[0]
+        root = _MAGIC.split(path)[0].rpartition("/")[0]
         found = store.glob(path, detail=True)
     if found is None:
-        if details["type"] == "file":
+        if details["size"] is None and details["type"] == "file":
+            raise InputError(f"The server of {redact(url)} does not tell its size. Download it.")
+        # Some tools mark a folder in a bucket with an empty object of its name.
+        if details["type"] == "file" and (details["size"] or set(store.find(path)) <= {path}):
             return [Listed(url, path, details["size"], path.count("/"))]
-        found = {path: details}
+        found = {path: {"type": "directory"}}
     sizes = dict(_files(store, found))
     _refuse_table_format(store, root, sizes, redact(url))
-    depth = root.count("/") + 1
+    depth = root.count("/") + 1 if root else 0
     files = [
         Listed(url, name, size, depth)
         for name, size in sizes.items()

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from dboost.data import storage
 from dboost.data.columns import flattened
-from dboost.data.listing import Listed
+from dboost.data.listing import N_REQUESTS, Listed
 from dboost.data.schema import Header, describe
 from dboost.data.spans import Piece, Unit, batch_rows
 from dboost.data.storage import StorageOptions, storage_errors
@@ -21,7 +21,6 @@ from dboost.errors import InputError, SourceChangedError
 _TINY_FILE = 1 << 16  # read in one request
 _STRETCH_BYTES = 32 << 20  # row groups are fetched together up to this
 _REQUEST_BYTES = 4 << 20
-_N_REQUESTS = 16
 _PAGE_BYTES = 1 << 20  # what writers usually allow a page and a dictionary
 _OPEN_OPTIONS = {
     "pre_buffer": False,
@@ -75,9 +74,7 @@ class ParquetReader:
     def inspect(self, files: Sequence[Listed]) -> tuple[list[Unit], list[Header]]:
         """The footers' facts: a unit for each file, and a header wherever the schema changes."""
         remote = any(file.is_remote for file in files)
-        footers = (
-            run_ahead(self._footer, files, _N_REQUESTS) if remote else map(self._footer, files)
-        )
+        footers = run_ahead(self._footer, files, N_REQUESTS) if remote else map(self._footer, files)
         units: list[Unit] = []
         headers, previous = [], None
         for file, (footer, size) in zip(files, footers, strict=True):
@@ -131,7 +128,7 @@ class ParquetReader:
                         yield from self._tables(stretch, source, memory)
             return
         # Footers, then column chunks, are fetched ahead while earlier rows are worked on.
-        n_ahead = min(max(memory // 4 // max(file.size for file in files), 1), _N_REQUESTS)
+        n_ahead = min(max(memory // 4 // max(file.size for file in files), 1), N_REQUESTS)
         with closing(run_ahead(plan, pieces, n_ahead)) as plans:
             stretches = (stretch for planned in plans for stretch in planned)
             download = partial(self._download, memory // 4 // n_ahead)
@@ -174,7 +171,7 @@ class ParquetReader:
             return stretch, pa.OSFile(file.path)
         copy = storage.scratch_file(self.cache_dir)
         largest = max((end - start for start, end in ranges), default=1)
-        n_together = min(max(memory // largest, 1), _N_REQUESTS)
+        n_together = min(max(memory // largest, 1), N_REQUESTS)
         with ExitStack() as on_error, storage_errors(f"the folder for a copy of {file.name}"):
             on_error.enter_context(copy)
             copy.truncate(file.size)

@@ -220,6 +220,11 @@ def _with_categories(
     """The feature with its vocabulary, and the count of rows outside it."""
     exact = sketch.categories[index].counts()
     counts = sketch.sampled_categories[index].counts(_COMMON) or {} if exact is None else exact
+    if any(not isinstance(value, str) and abs(value) >= EXACT_INTEGERS for value in counts):
+        raise InputError(
+            f"Column {feature.name!r} has numbers too large to be told apart as categories. "
+            "Convert it to text."
+        )
     known = set(feature.categories)
     new = [value for value in counts if value not in known]
     if len(known) + len(new) > _BYTE_CATEGORIES:
@@ -234,8 +239,7 @@ def _with_categories(
 
 def _plain(value: Any) -> Any:
     """A whole number is an int however it was stored, so that storage leaves no mark on a model."""
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**63
-    return int(value) if is_whole else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _summarise_target(column: Column, found: _Findings) -> TargetSummary:

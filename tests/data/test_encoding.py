@@ -84,17 +84,17 @@ def test_pandas_columns_convert_and_the_index_does_not():
         {
             0: pd.array([1, None], "Int64"),
             "cut": pd.cut([1, 9], [0, 5, 10]),
-            "month": pd.period_range("2020-01", periods=2, freq="M"),
+            "sparse": pd.arrays.SparseArray([0, 4]),
             "nested": [{"a": 1}, {"a": 2}],
             "mixed": [1, "a"],
         },
         index=pd.Index([5, 6], name="id"),
     )
-    table = to_table(frame, ["0", "cut", "month", "nested.a", "id"])
+    table = to_table(frame, ["0", "cut", "sparse", "nested.a", "id"])
     assert table.to_pylist()[1] == {
         "0": None,
         "cut": "(5, 10]",
-        "month": datetime(2020, 2, 1),
+        "sparse": 4,
         "nested.a": 2,
     }
     with pytest.raises(InputError, match="'mixed'"):

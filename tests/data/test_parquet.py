@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from datetime import date, datetime
@@ -37,6 +38,11 @@ def test_relative_paths_links_and_odd_names_are_read(tmp_path, monkeypatch):
     found = look("_data [1]")
     monkeypatch.chdir("real")
     assert joined(found, "target").tolist() == joined(found, "target").tolist() == [1, 2, 1]
+
+
+def test_a_chained_url_is_read(tmp_path):
+    archive = shutil.make_archive(tmp_path / "all", "zip", write(tmp_path / "d", [row(0), row(1)]))
+    assert joined(look(f"zip://*.parquet::{archive}"), "target").tolist() == [0, 1]
 
 
 def test_hive_partitions_are_typed_columns(tmp_path):

@@ -105,6 +105,7 @@ def test_listings_are_whole_and_fresh_and_a_rewrite_is_noticed(bucket, tmp_path,
     write(tmp_path, pieces(table, 20_000))
     store, folder = bucket.store, f"{bucket.url}/data"
     store.pipe({f"{folder}/_logs/{index}": b"" for index in range(1_001)})
+    store.pipe(folder, b"")
     for count in (1, 2):
         store.put(str(tmp_path / f"part.{count - 1}.parquet"), f"{folder}/p{count}")
         found = look(folder, storage_options=bucket.storage_options, on=runner(memory=16_000_000))

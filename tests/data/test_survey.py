@@ -168,6 +168,7 @@ def test_validation_rows_follow_the_training_recipe():
         ({}, {"exclude": ["sise"]}, "no column 'sise'. Did you mean 'size'"),
         ({}, {"exclude": ["size"]}, "no column to learn from"),
         ({}, {"features": ["y"]}, "cannot also be a feature"),
+        ({"size": [2**60, 2**60 + 1]}, {"categorical": ["size"]}, "'size'.*Convert it to text"),
         ({"tags": [[1], [2]]}, {}, r"exclude=\['tags'\]"),
         ({"size": range(3000), "y": map(str, range(3000))}, {}, "more than 2,000 distinct"),
     ],

@@ -1,125 +1,127 @@
 """Integer sums of gradients, Hessians and rows, by bin or by node.
 
-Rows are taken in chunks and features in tiles, so that the sums being updated stay in the
-first-level cache. Within a chunk the count rides in the spare bits of the Hessian, which makes
-an update one vector add.
+A chunk of a node's rows is copied together once, since scattered rows miss the caches and the
+page table. Its features are then taken a tile at a time, so that the sums being updated stay in
+the first-level cache. Within a chunk the count rides in the spare bits of the Hessian, which
+makes an update one vector add.
 """
 
 from typing import Any
 
 import numpy as np
-from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from dboost.arrays import Array, Bins, Floats, Integers
-from dboost.kernels.intrinsics import tile_adder, prefetch
+from dboost.kernels.intrinsics import copy_32_bytes, prefetch, tile_adder
 from dboost.kernels.jit import bare_kernel, bare_step, unsigned
 from dboost.kernels.sums import nearest_integer
 
 GRADIENT, HESSIAN, COUNT = 0, 1, 2
-GRADIENT_BITS, HESSIAN_BITS = 50, 40  # the most that one row may take
+GRADIENT_BITS, HESSIAN_BITS = 50, 39  # the most that one row may take
 TILE = 4
+CHUNK = 4095
 
-_CHUNK = 2048
-_RUN = 32  # rows between two bursts of prefetches
 _COUNT_SHIFT = 52  # a chunk's Hessians stay below this bit
+_CHUNK_WORDS = 6 * CHUNK  # a row takes a pair, and 32 or 64 bytes of bins
 _TILE_BINS = 256
 _STRIDE = _TILE_BINS + 4  # not a multiple of a page, where equal bins would share cache sets
-_BAND = 64  # features whose bins are prefetched together
-_FEW_ROWS = 160  # below this, emptying a tile costs more than it saves
+_FEW_ROWS = 128  # below this, emptying a tile costs more than it saves
+_AHEAD = 24  # rows between a prefetch and its use
 
 _add_to_tile = tile_adder(_STRIDE)
 
 
-def new_scratch() -> tuple[Integers, Integers]:
-    """One thread's working space for `build_histograms`: a tile of zeros, and a chunk."""
-    tile = np.zeros(2 * TILE * _STRIDE + 8, np.int64)
-    return tile[-tile.ctypes.data % 64 // 8 :], np.empty((_CHUNK, 3), np.int64)
+def new_scratch(bin_type: Any) -> tuple[Integers, Integers, Bins]:
+    """One thread's working space: a tile of zeros, a chunk, and that chunk seen as bins."""
+    space = np.zeros(2 * TILE * _STRIDE + _CHUNK_WORDS + 8, np.int64)
+    tile, chunk = np.split(space[-space.ctypes.data % 64 // 8 :], [2 * TILE * _STRIDE])
+    return tile, chunk, chunk.view(bin_type)
 
 
 @bare_step
-def _add_directly(bins: Bins, rows: Array, chunk: Integers, column: int, sums: Array) -> None:
-    for index in range(len(rows)):
-        cell = bins[rows[index], unsigned(column)]
-        sums[GRADIENT, cell] += chunk[index, 0]
-        sums[HESSIAN, cell] += chunk[index, 1] - (1 << _COUNT_SHIFT)
-        sums[COUNT, cell] += 1
+def packed_pair(pairs: Floats, row: int, scales: tuple[float, float]) -> tuple[int, int]:
+    hessian = nearest_integer(pairs[row, 1] * scales[1])
+    return nearest_integer(pairs[row, 0] * scales[0]), hessian + (1 << _COUNT_SHIFT)
 
 
 @bare_step
-def _empty_table(table: Integers, gradients: Array, hessians: Array, counts: Array) -> None:
-    for cell in range(len(counts)):
-        packed = unsigned(table[2 * cell + 1])
-        gradients[cell] += table[2 * cell]
-        hessians[cell] += np.int64(packed & unsigned((1 << _COUNT_SHIFT) - 1))
-        counts[cell] += np.int64(packed >> unsigned(_COUNT_SHIFT))
-    for cell in range(2 * len(counts)):
+def add_packed(sums: Array, cell: Any, gradient: int, packed: int) -> None:
+    sums[GRADIENT, cell] += gradient
+    sums[HESSIAN, cell] += packed & ((1 << _COUNT_SHIFT) - 1)
+    sums[COUNT, cell] += np.int64(unsigned(packed) >> unsigned(_COUNT_SHIFT))
+
+
+@bare_step
+def _empty_table(table: Integers, sums: Array, start: int, stop: int) -> None:
+    for cell in range(stop - start):
+        add_packed(sums, unsigned(start + cell), table[2 * cell], table[2 * cell + 1])
+    for cell in range(2 * (stop - start)):
         table[cell] = 0
 
 
 @bare_step
-def _fill_tile(
+def _gather(
     bins: Bins,
     pairs: Floats,
-    chunk: Integers,
-    columns: Any,
-    tile: Integers,
-    upcoming: Array,
-    upcoming_columns: tuple[int, int],
+    scales: tuple[float, float],
+    rows: Array,
+    n_rows: int,
+    column: int,
+    with_pairs: bool,
+    entry_size: int,
+    scratch: Any,
 ) -> None:
-    """Add a chunk to a tile, and meanwhile prefetch the upcoming rows, a few at a time."""
-    width, n_runs = bins.shape[1], (len(chunk) + _RUN - 1) // _RUN
-    burst = (len(upcoming) + n_runs - 1) // n_runs
-    for run in range(n_runs):
-        for place in range(run * burst, min((run + 1) * burst, len(upcoming))):
-            row = np.int64(upcoming[unsigned(place)])
-            prefetch(bins, row * width + upcoming_columns[0])
-            prefetch(bins, row * width + upcoming_columns[1])
-            prefetch(pairs, 2 * row)
-        _add_to_tile(tile, bins, columns, chunk[run * _RUN : (run + 1) * _RUN])
+    """Copy the first `n_rows` of `rows` into the chunk: their bins from `column` on, and pairs."""
+    _, chunk, chunk_bins = scratch
+    width, per_word = bins.shape[1], 8 // bins.itemsize
+    n_copied = (entry_size - 2) * per_word
+    last_column = min(column + n_copied, width) - 1
+    for index in range(n_rows):
+        later = np.int64(rows[unsigned(min(index + _AHEAD, len(rows) - 1))])
+        prefetch(bins, later * width + column)
+        prefetch(bins, later * width + last_column)
+        row, entry = rows[index], index * entry_size
+        if with_pairs:
+            prefetch(pairs, 2 * later)
+            chunk[unsigned(entry)], chunk[unsigned(entry + 1)] = packed_pair(pairs, row, scales)
+        start = np.int64(row) * width + column
+        if start + n_copied > bins.size:  # the last rows, past which nothing may be read
+            for place in range(last_column + 1 - column):
+                chunk_bins[(entry + 2) * per_word + place] = bins[row, column + place]
+            continue
+        copy_32_bytes(bins, start, chunk, entry + 2)
+        if entry_size > 6:
+            copy_32_bytes(bins, start + 4 * per_word, chunk, entry + 6)
 
 
 @bare_step
-def _add_chunk(
-    bins: Bins,
-    pairs: Floats,
-    rows: Array,
-    next_rows: Array,
-    features: Integers,
-    offsets: Integers,
-    tile: Integers,
-    chunk: Integers,
-    sums: Array,
+def _add_tile(
+    columns: Any, offsets: Integers, n_rows: int, entry_size: int, scratch: Any, sums: Array
 ) -> None:
-    n_features = len(offsets) - 1
-    for first in range(0, n_features, TILE):
-        last = min(first + TILE, n_features)
-        widest = 0
-        for feature in range(first, last):
-            widest = max(widest, offsets[feature + 1] - offsets[feature])
-        if widest > _TILE_BINS or len(rows) * _TILE_BINS < _FEW_ROWS * widest:
-            for feature in range(first, last):
-                _add_directly(bins, rows, chunk, features[feature], sums[:, offsets[feature] :])
-            continue
+    """Add the chunk to the features that `offsets` bounds. Spare `columns` repeat the last."""
+    tile, chunk, chunk_bins = scratch
+    n_features, widest = len(offsets) - 1, 0
+    for table in range(n_features):
+        widest = max(widest, offsets[table + 1] - offsets[table])
+    if widest <= _TILE_BINS and n_rows * _TILE_BINS >= _FEW_ROWS * widest:
+        _add_to_tile(tile, chunk, n_rows, entry_size, columns, chunk_bins)
+        for table in range(n_features):
+            _empty_table(tile[2 * table * _STRIDE :], sums, offsets[table], offsets[table + 1])
+        for cell in range(2 * n_features * _STRIDE, 2 * TILE * _STRIDE):
+            tile[unsigned(cell)] = 0
+        return
+    per_word = 8 // chunk_bins.itemsize
+    for table in range(n_features):
+        start, column = offsets[table], 2 * per_word + columns[table]
+        for entry in range(0, n_rows * entry_size, entry_size):
+            cell = unsigned(start + chunk_bins[unsigned(entry * per_word + column)])
+            add_packed(sums, cell, chunk[unsigned(entry)], chunk[unsigned(entry + 1)])
 
-        # The tiles of a band share out the prefetching of the next band, or of the next chunk.
-        band = first - first % _BAND
-        n_tiles = (min(_BAND, n_features - band) + TILE - 1) // TILE
-        upcoming, next_band = (rows, band + _BAND) if band + _BAND < n_features else (next_rows, 0)
-        share = (min(len(upcoming), _CHUNK) + n_tiles - 1) // n_tiles
-        upcoming = upcoming[(first - band) // TILE * share :][: min(share, len(rows))]
-        ends = features[next_band], features[min(next_band + _BAND, n_features) - 1]
-        columns = to_fixed_tuple(features[first:], TILE)
-        _fill_tile(bins, pairs, chunk, columns, tile, upcoming, ends)
 
-        for table in range(TILE):
-            feature = min(first + table, last - 1)
-            low, high = offsets[feature], offsets[feature + 1]
-            cells = tile[2 * table * _STRIDE :]
-            if first + table < last:
-                _empty_table(cells, sums[0, low:high], sums[1, low:high], sums[2, low:high])
-            else:
-                for cell in range(2 * (high - low)):
-                    cells[cell] = 0
+@bare_step
+def clear(sums: Array, start: int, stop: int) -> None:
+    for kind in range(3):
+        for cell in range(stop - start):
+            sums[kind, unsigned(start + cell)] = 0
 
 
 @bare_kernel
@@ -133,34 +135,42 @@ def build_histograms(
     features: Integers,
     offsets: Integers,
     overwrite: bool,
-    scratch: tuple[Integers, Integers],
+    scratch: Any,
     histograms: Integers,
 ) -> None:
     """Add `rows[starts[i] : starts[i + 1]]` to `histograms[slots[i]]`, for each i.
 
-    `pairs` is [rows, (gradient, Hessian)] and `histograms` is [slots, 3, bins]. The bins of
-    `features[j]` lie from `offsets[j]` to `offsets[j + 1]`. If the last tile is not full,
-    `features` fills it with copies of its last entry.
+    `pairs` is [rows, (gradient, Hessian)] and `histograms` is [slots, 3, bins]. `features` rise,
+    and the bins of `features[j]` lie from `offsets[j]` to `offsets[j + 1]`.
     """
-    tile, chunk = scratch
+    entry_size = 6 if (features[-1] - features[0]) * bins.itemsize < 32 else 10
+    band_width, chunk_rows = (entry_size - 2) * 8 // bins.itemsize, _CHUNK_WORDS // entry_size
     for group in range(len(slots)):
-        sums = histograms[slots[group]]
-        if overwrite:
-            for kind in range(3):
-                cells = sums[kind, offsets[0] : offsets[-1]]
-                for cell in range(len(cells)):
-                    cells[cell] = 0
-        for start in range(starts[group], starts[group + 1], _CHUNK):
-            stop = min(start + _CHUNK, starts[group + 1])
-            these = rows[start:stop]
-            for index in range(len(these)):
-                gradient = nearest_integer(pairs[these[index], 0] * scales[0])
-                hessian = nearest_integer(pairs[these[index], 1] * scales[1])
-                chunk[index, 0] = gradient
-                chunk[index, 1] = hessian + (1 << _COUNT_SHIFT)
-                chunk[index, 2] = np.int64(these[index]) * bins.shape[1]
-            entries = chunk[: len(these)]
-            _add_chunk(bins, pairs, these, rows[stop:], features, offsets, tile, entries, sums)
+        sums, end = histograms[slots[group]], starts[group + 1]
+        if overwrite and starts[group] == end:
+            clear(sums, offsets[0], offsets[-1])
+        for start in range(starts[group], end, chunk_rows):
+            n_rows, first, band = min(chunk_rows, end - start), 0, -band_width
+            while first < len(features):
+                last = min(first + TILE, len(features)) - 1
+                while features[last] - features[first] >= band_width:
+                    last -= 1
+                if features[last] >= band + band_width:
+                    band = features[first]
+                    _gather(
+                        bins, pairs, scales, rows[start:], n_rows, band, first == 0, entry_size,
+                        scratch,
+                    )  # fmt: skip
+                if overwrite and start == starts[group]:
+                    clear(sums, offsets[first], offsets[last + 1])
+                columns = (
+                    features[first] - band,
+                    features[min(first + 1, last)] - band,
+                    features[min(first + 2, last)] - band,
+                    features[last] - band,
+                )
+                _add_tile(columns, offsets[first : last + 2], n_rows, entry_size, scratch, sums)
+                first = last + 1
 
 
 @bare_kernel

@@ -6,13 +6,17 @@ bit sends a bin right. A leaf leads to itself through the zeros that `sides` sta
 numbers, categories, missing values and leaves all take the same few instructions, with no branch.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dboost.arrays import Array, Bins, Floats, Integers, Words
-from dboost.kernels.jit import bare_kernel, kernel, unsigned
+from dboost.kernels.intrinsics import prefetch
+from dboost.kernels.jit import bare_kernel, bare_step, kernel, unsigned
 
 _FEATURE, _SIDES, _LEFT = 0, 1, 2
 _WALKED_TOGETHER = 512  # rows that stay in the cache over several steps
+_AHEAD = 48  # rows between a prefetch and its use
 
 
 @kernel
@@ -41,61 +45,75 @@ def routing_tables(nodes: Array, node_sides: Words, n_bins: Integers) -> tuple[A
     return steps.reshape(-1), sides
 
 
+@bare_step
+def _next_state(bins: Bins, row: Any, state: Any, steps: Array, sides: Words) -> Any:
+    entry = unsigned(4) * state
+    value = unsigned(bins[row, steps[entry + unsigned(_FEATURE)]])
+    word = sides[steps[entry + unsigned(_SIDES)] + (value >> unsigned(6))]
+    right = (word >> (value & unsigned(63))) & unsigned(1)
+    return steps[entry + unsigned(_LEFT)] + right + right
+
+
 @bare_kernel
 def route(bins: Bins, states: Array, steps: Array, sides: Words, n_steps: int) -> None:
     """Move every row `n_steps` down, or as far as its leaf."""
     for start in range(0, len(states), _WALKED_TOGETHER):
         for _ in range(n_steps):
             for row in range(unsigned(start), unsigned(min(start + _WALKED_TOGETHER, len(states)))):
-                entry = unsigned(4) * states[row]
-                value = unsigned(bins[row, steps[entry + unsigned(_FEATURE)]])
-                word = sides[steps[entry + unsigned(_SIDES)] + (value >> unsigned(6))]
-                right = (word >> (value & unsigned(63))) & unsigned(1)
-                states[row] = steps[entry + unsigned(_LEFT)] + right + right
+                states[row] = _next_state(bins, row, states[row], steps, sides)
 
 
 @kernel
 def group_rows(
+    bins: Bins,
     states: Array,
+    steps: Array,
+    sides: Words,
+    moves: bool,
+    nodes: Integers,
     classes: Floats,
     n_channels: int,
-    n_states: int,
-    nodes: Integers,
-    scratch: Array,
-) -> tuple[Array, Integers]:
-    """The learning rows of `nodes`, sorted by node and channel, and where each group starts.
+    picked: Words,
+    grouped: Array,
+) -> Integers:
+    """Move the rows one step down if `moves`, and list those that `nodes` learn from.
 
-    `scratch` is uint32[2, rows + 1].
+    The list goes to `grouped`, sorted by node and channel. Returns where each group starts.
+    `picked` is working space, one longer than the rows.
     """
-    ranks = np.zeros(n_states, np.uint32)
+    ranks = np.zeros(len(steps) // 4, np.uint64)
     for index in range(len(nodes)):
-        ranks[2 * nodes[index]] = index + 1
-    picked, grouped = scratch[0], scratch[1]
-    n_picked = 0
+        ranks[2 * nodes[index]] = (index * n_channels + 1) << 32
+    n_picked, width = 0, bins.shape[1]
     for row in range(len(states)):
-        picked[unsigned(n_picked)] = row
-        n_picked += ranks[states[row]] != 0
+        state = unsigned(states[row])
+        if moves:
+            later = min(row + _AHEAD, len(states) - 1)
+            column = steps[unsigned(4) * states[unsigned(later)]] if width > 64 else np.uint32(0)
+            prefetch(bins, later * width + column)
+            states[row] = state = _next_state(bins, row, state, steps, sides)
+        picked[unsigned(n_picked)] = ranks[state] | unsigned(row)
+        n_picked += ranks[state] != 0
 
+    high, low = unsigned(32), unsigned(0xFFFFFFFF)
+    for index in range(n_picked * (n_channels > 1)):
+        picked[index] += unsigned(classes[picked[index] & low]) << high
     starts = np.zeros(len(nodes) * n_channels + 2, np.int64)
     if len(starts) == 3:
         starts[1] = n_picked
-        return picked[:n_picked], starts
-    # A counting sort. The counts sit two places up, so that scattering leaves the starts in place.
-    for counting in (True, False):
         for index in range(n_picked):
-            row = picked[index]
-            group = np.int64(ranks[states[row]])
-            if n_channels > 1:
-                group = (group - 1) * n_channels + int(classes[row]) + 1
-            if counting:
-                starts[unsigned(group + 1)] += 1
-            else:
-                grouped[unsigned(starts[unsigned(group)])] = row
-                starts[unsigned(group)] += 1
-        if counting:
-            for group in range(1, len(starts)):
-                starts[group] += starts[group - 1]
-    return grouped[:n_picked], starts
+            grouped[index] = picked[index]
+        return starts
+    # A counting sort. The counts sit two places up, so that scattering leaves the starts in place.
+    for index in range(n_picked):
+        starts[(picked[index] >> high) + unsigned(1)] += 1
+    for group in range(1, len(starts)):
+        starts[group] += starts[group - 1]
+    for index in range(n_picked):
+        place = starts[picked[index] >> high]
+        starts[picked[index] >> high] = place + 1
+        grouped[unsigned(place)] = picked[index]
+    return starts
 
 
 @bare_kernel

@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from dboost.arrays import Array, Integers
+from dboost.arrays import Array, Integers, Words
 from dboost.crew import Crew
 from dboost.kernels.histograms import TILE, build_histograms, new_scratch, sum_excluded
 from dboost.kernels.routing import group_rows, route
@@ -15,14 +16,14 @@ from dboost.shards.shard import Arrays, Shard, targets_of
 
 
 class _Scratch(threading.local):
-    def __init__(self) -> None:
-        self.tile = new_scratch()
-        self._rows = np.empty((2, 0), np.uint32)
+    def __init__(self, bin_type: Any) -> None:
+        self.tile = new_scratch(bin_type)
+        self._lists = np.empty(0, np.uint64), np.empty(0, np.uint32)
 
-    def rows(self, n_rows: int) -> Array:
-        if self._rows.shape[1] <= n_rows:
-            self._rows = np.empty((2, n_rows + 1), np.uint32)
-        return self._rows
+    def lists(self, n_rows: int) -> tuple[Words, Array]:
+        if len(self._lists[0]) <= n_rows:
+            self._lists = np.empty(n_rows + 1, np.uint64), np.empty(n_rows, np.uint32)
+        return self._lists
 
 
 class HistogramBuilder:
@@ -34,9 +35,9 @@ class HistogramBuilder:
 
     def __init__(self, plan: Plan, crew: Crew, reply_budget: int) -> None:
         self._plan, self._crew, self._reply_budget = plan, crew, reply_budget
-        self._scratch = _Scratch()
+        self._scratch = _Scratch(plan.binning.dtype)
         self._features: Integers = np.empty(0, np.int64)
-        self._padded = self._offsets = self._features
+        self._offsets = self._features
 
     def build(self, request: Histograms, shards: Sequence[Shard]) -> Integers:
         if request.planting is not None or len(self._features) == 0:
@@ -73,7 +74,6 @@ class HistogramBuilder:
 
     def _lay_out(self, features: Integers) -> None:
         self._features = np.array(features)
-        self._padded = np.concatenate([features, np.repeat(features[-1], TILE)])
         self._offsets = np.concatenate([[0], np.cumsum(self._plan.binning.n_bins[features])])
 
     def _add_shard(
@@ -104,19 +104,14 @@ class HistogramBuilder:
     ) -> None:
         arrays, routing, n_channels = shard.open_learning_rows(), request.routing, total.shape[1]
         bins, states = arrays["bins"], arrays["states"][tree]
-        if request.moves:
-            route(bins, states, routing.steps, routing.sides, 1)
         slots = (request.trees == tree).nonzero()[0]
-        if len(slots) == 0:
+        if len(slots) == 0 and not request.moves:
             return
-        rows, starts = group_rows(
-            states,
-            targets_of(arrays),
-            n_channels,
-            2 * routing.n_nodes,
-            request.nodes[slots],
-            self._scratch.rows(len(states)),
-        )
+        picked, rows = self._scratch.lists(len(states))
+        starts = group_rows(
+            bins, states, routing.steps, routing.sides, request.moves, request.nodes[slots],
+            targets_of(arrays), n_channels, picked, rows,
+        )  # fmt: skip
         if n_channels > 1:
             slots = (slots[:, None] * n_channels + np.arange(n_channels)).ravel()
         pairs = _pairs_of(arrays, tree)
@@ -126,8 +121,8 @@ class HistogramBuilder:
         def add_features(share: int) -> None:
             first, last = (n_tiles * end // n_shares * TILE for end in (share, share + 1))
             build_histograms(
-                bins, pairs, request.scales, rows, starts, slots,
-                self._padded[first:], self._offsets[first : last + 1], overwrite,
+                bins, pairs, request.scales, rows[: starts[-2]], starts, slots,
+                self._features[first:last], self._offsets[first : last + 1], overwrite,
                 self._scratch.tile, total.reshape(-1, *total.shape[2:]),
             )  # fmt: skip
 

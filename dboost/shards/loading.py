@@ -12,7 +12,7 @@ from dboost.shards.shard import Arrays
 from dboost.shards.store import Slab, Store
 
 # Beside its bins: target, key, score, gradient pair, state, role, and two entries of scratch.
-_BYTES_PER_ROW = 56
+_BYTES_PER_ROW = 60
 _FIXED = ("bins", "target", "keys", "weight", "offset")
 
 

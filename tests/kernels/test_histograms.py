@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dboost.kernels.histograms import HESSIAN_BITS, TILE, build_histograms, new_scratch
+from dboost.kernels.histograms import HESSIAN_BITS, build_histograms, new_scratch
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -13,16 +13,15 @@ def test_the_tuned_kernel_equals_plain_numpy(seed):
     bins = rng.integers(0, n_bins, (n_rows, n_features)).astype(dtype)
     bins[:, 0] = 1  # with the largest Hessians, this fills a chunk's lane to the brim
     pairs = np.c_[rng.integers(-(2**48), 2**48, n_rows), np.full(n_rows, 2**HESSIAN_BITS)]
-    features = np.sort(rng.permutation(n_features)[: max(n_features - seed % 4, 1)])
+    features = np.sort(rng.permutation(n_features)[: max(n_features // (1 + seed % 4) ** 2, 1)])
     offsets = np.r_[0, np.cumsum(n_bins[features])]
     rows, starts = rng.permutation(n_rows).astype(np.uint32), np.array([0, 9, 9, 500, 6500])
-    slots, scratch = np.array([2, 0, 3, 1]), new_scratch()
+    slots, scratch = np.array([2, 0, 3, 1]), new_scratch(dtype)
 
     built = np.full((4, 3, offsets[-1]), 99)
-    padded = np.r_[features, np.repeat(features[-1], TILE)]
     for overwrite in (True, False):
         build_histograms(
-            bins, pairs / [4, 8], (4.0, 8.0), rows, starts, slots, padded, offsets, overwrite,
+            bins, pairs / [4, 8], (4.0, 8.0), rows, starts, slots, features, offsets, overwrite,
             scratch, built,
         )  # fmt: skip
 

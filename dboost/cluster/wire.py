@@ -86,11 +86,15 @@ def pack_error(error: BaseException) -> bytes:
     return body
 
 
+def frames_of(packed: Packed) -> Frames:
+    if isinstance(packed, Serialized):  # between workers of one process, Dask passes it as it is
+        return list(packed.frames)
+    return [packed] if isinstance(packed, bytes) else packed
+
+
 def unpack(packed: Packed) -> Any:
     """The value that was packed. An error that was packed is raised."""
-    if isinstance(packed, Serialized):  # between workers of one process, Dask passes it as it is
-        packed = packed.frames
-    frames: Frames = [packed] if isinstance(packed, bytes) else packed
+    frames = frames_of(packed)
     value = pickle.loads(frames[0], buffers=map(_fit_for_kernels, frames[1:]))
     if isinstance(value, _Failure):
         raise value.error

@@ -94,10 +94,10 @@ class Workers:
         """Return once a worker is ready. Those that are arriving with it are waited for."""
         if self.ready:
             return
-        self._asked_at = 0.0
         deadline = time.monotonic() + self._longest_wait
         beacon = None
-        self._poll()
+        if self._listing is None:
+            self._look()
         while self._listing is not None:
             self.tick([self._listing])
         try:
@@ -119,6 +119,10 @@ class Workers:
                 beacon.release()
         self._has_started = True
 
+    def _look(self) -> None:
+        self._listing = self.start(wire.list_workers(self.client))
+        self._asked_at = time.monotonic()
+
     def _poll(self) -> None:
         if self.client.status != "running":
             raise wire.SchedulerLostError
@@ -126,8 +130,7 @@ class Workers:
         if self._listing is None:
             pause = max(_SECONDS_BETWEEN_LOOKS, len(self.members) / _WORKERS_LISTED_PER_SECOND)
             if now - self._asked_at > pause:
-                self._listing = self.start(wire.list_workers(self.client))
-                self._asked_at = now
+                self._look()
         elif self._listing.done():
             listing, self._listing = self._listing, None
             try:

@@ -59,38 +59,29 @@ def _empty_table(table: Integers, sums: Array, start: int, stop: int) -> None:
 
 
 @bare_step
-def _gather(
-    bins: Bins,
-    pairs: Floats,
-    scales: tuple[float, float],
-    rows: Array,
-    n_rows: int,
-    column: int,
-    with_pairs: bool,
-    entry_size: int,
-    scratch: Any,
+def _gather_pairs(
+    pairs: Floats, scales: Any, rows: Array, n_rows: int, entry_size: int, chunk: Integers
 ) -> None:
-    """Copy the first `n_rows` of `rows` into the chunk: their bins from `column` on, and pairs."""
-    _, chunk, chunk_bins = scratch
-    width, per_word = bins.shape[1], 8 // bins.itemsize
-    n_copied = (entry_size - 2) * per_word
-    last_column = min(column + n_copied, width) - 1
     for index in range(n_rows):
-        later = np.int64(rows[unsigned(min(index + _AHEAD, len(rows) - 1))])
-        prefetch(bins, later * width + column)
-        prefetch(bins, later * width + last_column)
-        row, entry = rows[index], index * entry_size
-        if with_pairs:
-            prefetch(pairs, 2 * later)
-            chunk[unsigned(entry)], chunk[unsigned(entry + 1)] = packed_pair(pairs, row, scales)
-        start = np.int64(row) * width + column
-        if start + n_copied > bins.size:  # the last rows, past which nothing may be read
-            for place in range(last_column + 1 - column):
-                chunk_bins[(entry + 2) * per_word + place] = bins[row, column + place]
-            continue
-        copy_32_bytes(bins, start, chunk, entry + 2)
+        prefetch(pairs, 2 * np.int64(rows[unsigned(min(index + 2 * _AHEAD, len(rows) - 1))]))
+        entry = index * entry_size
+        chunk[unsigned(entry)], chunk[unsigned(entry + 1)] = packed_pair(pairs, rows[index], scales)
+
+
+@bare_step
+def _gather_bins(
+    bins: Bins, rows: Array, n_rows: int, column: int, entry_size: int, chunk: Integers
+) -> None:
+    width, half = bins.shape[1], 32 // bins.itemsize
+    last_column = min(column + (half if entry_size == 6 else 2 * half), width) - 1
+    for index in range(n_rows):
+        later = np.int64(rows[unsigned(min(index + _AHEAD, len(rows) - 1))]) * width
+        prefetch(bins, later + column)
+        prefetch(bins, later + last_column)
+        start = np.int64(rows[index]) * width + column
+        copy_32_bytes(bins, start, chunk, index * entry_size + 2)
         if entry_size > 6:
-            copy_32_bytes(bins, start + 4 * per_word, chunk, entry + 6)
+            copy_32_bytes(bins, start + half, chunk, index * entry_size + 6)
 
 
 @bare_step
@@ -141,7 +132,8 @@ def build_histograms(
     """Add `rows[starts[i] : starts[i + 1]]` to `histograms[slots[i]]`, for each i.
 
     `pairs` is [rows, (gradient, Hessian)] and `histograms` is [slots, 3, bins]. `features` rise,
-    and the bins of `features[j]` lie from `offsets[j]` to `offsets[j + 1]`.
+    and the bins of `features[j]` lie from `offsets[j]` to `offsets[j + 1]`. Bins are copied 32
+    bytes at a time, so 64 bytes past their end must be readable.
     """
     entry_size = 6 if (features[-1] - features[0]) * bins.itemsize < 32 else 10
     band_width, chunk_rows = (entry_size - 2) * 8 // bins.itemsize, _CHUNK_WORDS // entry_size
@@ -151,16 +143,14 @@ def build_histograms(
             clear(sums, offsets[0], offsets[-1])
         for start in range(starts[group], end, chunk_rows):
             n_rows, first, band = min(chunk_rows, end - start), 0, -band_width
+            _gather_pairs(pairs, scales, rows[start:], n_rows, entry_size, scratch[1])
             while first < len(features):
                 last = min(first + TILE, len(features)) - 1
                 while features[last] - features[first] >= band_width:
                     last -= 1
                 if features[last] >= band + band_width:
                     band = features[first]
-                    _gather(
-                        bins, pairs, scales, rows[start:], n_rows, band, first == 0, entry_size,
-                        scratch,
-                    )  # fmt: skip
+                    _gather_bins(bins, rows[start:], n_rows, band, entry_size, scratch[1])
                 if overwrite and start == starts[group]:
                     clear(sums, offsets[first], offsets[last + 1])
                 columns = (

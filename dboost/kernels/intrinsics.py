@@ -73,6 +73,10 @@ def _tile_loop(module: Any, bin_type: Any, n_tables: int, stride: int) -> Any:
             index = builder.add(builder.zext(value, _INT64), _INT64(table * stride))
             cell = builder.gep(tile, [index])
             builder.store(builder.add(builder.load(cell, align=8), pair), cell, align=8)
+    # Unrolled, it runs out of registers too. A loop's metadata starts with a reference to itself.
+    hints = module.add_metadata([module.add_metadata(["llvm.loop.unroll.disable"])])
+    hints.operands = (hints, *hints.operands)
+    function.blocks[-2].terminator.set_metadata("llvm.loop", hints)
     builder.ret_void()
     return function
 
@@ -84,7 +88,9 @@ def tile_adder(stride: int) -> Any:
     entry and each i, `tile[i, bins[columns[i]]] += pair` is done as one vector add.
     """
 
-    def add(typing: Any, tile: Any, entries: Any, n: Any, size: Any, columns: Any, like: Any) -> Any:
+    def add(
+        typing: Any, tile: Any, entries: Any, n: Any, size: Any, columns: Any, like: Any
+    ) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             pairs = _address(context, builder, tile, arguments[0], _INT64(0))
             first = _address(context, builder, entries, arguments[1], _INT64(0))

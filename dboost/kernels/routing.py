@@ -6,8 +6,6 @@ bit sends a bin right. A leaf leads to itself through the zeros that `sides` sta
 numbers, categories, missing values and leaves all take the same few instructions, with no branch.
 """
 
-from typing import Any
-
 import numpy as np
 
 from dboost.arrays import Array, Bins, Floats, Integers, Words
@@ -16,7 +14,7 @@ from dboost.kernels.jit import bare_kernel, bare_step, kernel, unsigned
 
 _FEATURE, _SIDES, _LEFT = 0, 1, 2
 _WALKED_TOGETHER = 512  # rows that stay in the cache over several steps
-_AHEAD = 48  # rows between a prefetch and its use
+_AHEAD = 64  # rows between a prefetch and its use
 
 
 @kernel
@@ -46,12 +44,20 @@ def routing_tables(nodes: Array, node_sides: Words, n_bins: Integers) -> tuple[A
 
 
 @bare_step
-def _next_state(bins: Bins, row: Any, state: Any, steps: Array, sides: Words) -> Any:
-    entry = unsigned(4) * state
-    value = unsigned(bins[row, steps[entry + unsigned(_FEATURE)]])
-    word = sides[steps[entry + unsigned(_SIDES)] + (value >> unsigned(6))]
-    right = (word >> (value & unsigned(63))) & unsigned(1)
-    return steps[entry + unsigned(_LEFT)] + right + right
+def _step(bins: Bins, start: int, stop: int, states: Array, steps: Array, sides: Words) -> None:
+    width = bins.shape[1]
+    is_wide = width * bins.itemsize > 64  # then it matters which of a row's cache lines is needed
+    for row in range(start, stop):
+        if is_wide:
+            later = min(row + _AHEAD, len(states) - 1)
+            prefetch(bins, later * width + steps[unsigned(4) * states[unsigned(later)]])
+        else:
+            prefetch(bins, (row + _AHEAD) * width)
+        entry = unsigned(4) * states[unsigned(row)]
+        value = unsigned(bins[unsigned(row), steps[entry + unsigned(_FEATURE)]])
+        word = sides[steps[entry + unsigned(_SIDES)] + (value >> unsigned(6))]
+        right = (word >> (value & unsigned(63))) & unsigned(1)
+        states[unsigned(row)] = steps[entry + unsigned(_LEFT)] + right + right
 
 
 @bare_kernel
@@ -59,41 +65,31 @@ def route(bins: Bins, states: Array, steps: Array, sides: Words, n_steps: int) -
     """Move every row `n_steps` down, or as far as its leaf."""
     for start in range(0, len(states), _WALKED_TOGETHER):
         for _ in range(n_steps):
-            for row in range(unsigned(start), unsigned(min(start + _WALKED_TOGETHER, len(states)))):
-                states[row] = _next_state(bins, row, states[row], steps, sides)
+            _step(bins, start, min(start + _WALKED_TOGETHER, len(states)), states, steps, sides)
 
 
 @kernel
 def group_rows(
-    bins: Bins,
     states: Array,
-    steps: Array,
-    sides: Words,
-    moves: bool,
+    n_nodes: int,
     nodes: Integers,
     classes: Floats,
     n_channels: int,
     picked: Words,
     grouped: Array,
 ) -> Integers:
-    """Move the rows one step down if `moves`, and list those that `nodes` learn from.
+    """List the rows that `nodes` learn from in `grouped`, sorted by node and channel.
 
-    The list goes to `grouped`, sorted by node and channel. Returns where each group starts.
-    `picked` is working space, one longer than the rows.
+    Returns where each group starts. `picked` is working space, one longer than the rows.
     """
-    ranks = np.zeros(len(steps) // 4, np.uint64)
+    ranks = np.zeros(2 * n_nodes, np.uint64)
     for index in range(len(nodes)):
         ranks[2 * nodes[index]] = (index * n_channels + 1) << 32
-    n_picked, width = 0, bins.shape[1]
+    n_picked = 0
     for row in range(len(states)):
-        state = unsigned(states[row])
-        if moves:
-            later = min(row + _AHEAD, len(states) - 1)
-            column = steps[unsigned(4) * states[unsigned(later)]] if width > 64 else np.uint32(0)
-            prefetch(bins, later * width + column)
-            states[row] = state = _next_state(bins, row, state, steps, sides)
-        picked[unsigned(n_picked)] = ranks[state] | unsigned(row)
-        n_picked += ranks[state] != 0
+        rank = ranks[states[row]]
+        picked[unsigned(n_picked)] = rank | unsigned(row)
+        n_picked += rank != 0
 
     high, low = unsigned(32), unsigned(0xFFFFFFFF)
     for index in range(n_picked * (n_channels > 1)):

@@ -104,14 +104,14 @@ class HistogramBuilder:
     ) -> None:
         arrays, routing, n_channels = shard.open_learning_rows(), request.routing, total.shape[1]
         bins, states = arrays["bins"], arrays["states"][tree]
+        if request.moves:
+            route(bins, states, routing.steps, routing.sides, 1)
         slots = (request.trees == tree).nonzero()[0]
-        if len(slots) == 0 and not request.moves:
+        if len(slots) == 0:
             return
         picked, rows = self._scratch.lists(len(states))
-        starts = group_rows(
-            bins, states, routing.steps, routing.sides, request.moves, request.nodes[slots],
-            targets_of(arrays), n_channels, picked, rows,
-        )  # fmt: skip
+        nodes, classes = request.nodes[slots], targets_of(arrays)
+        starts = group_rows(states, routing.n_nodes, nodes, classes, n_channels, picked, rows)
         if n_channels > 1:
             slots = (slots[:, None] * n_channels + np.arange(n_channels)).ravel()
         pairs = _pairs_of(arrays, tree)

@@ -29,7 +29,8 @@ def _size(shape: tuple[int, ...], dtype: Any) -> int:
 
 
 def size_of(fields: Fields) -> int:
-    return sum(_size(*field) for field in fields.values())
+    """With a line to spare, because the histogram kernel reads past the end of its bins."""
+    return sum(_size(*field) for field in fields.values()) + _CACHE_LINE
 
 
 def _views(buffer: Any, fields: Fields) -> dict[str, Array]:

@@ -10,7 +10,7 @@ def test_the_tuned_kernel_equals_plain_numpy(seed):
     n_rows, n_features = 7000, int(rng.choice([1, 3, 8, 13, 70, 131]))
     dtype, most = (np.uint16, 300) if seed % 3 == 0 else (np.uint8, 256)
     n_bins = rng.integers(2, most + 1, n_features)
-    bins = rng.integers(0, n_bins, (n_rows, n_features)).astype(dtype)
+    bins = rng.integers(0, n_bins, (n_rows + 64, n_features)).astype(dtype)[:n_rows]
     bins[:, 0] = 1  # with the largest Hessians, this fills a chunk's lane to the brim
     pairs = np.c_[rng.integers(-(2**48), 2**48, n_rows), np.full(n_rows, 2**HESSIAN_BITS)]
     features = np.sort(rng.permutation(n_features)[: max(n_features // (1 + seed % 4) ** 2, 1)])

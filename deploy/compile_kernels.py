@@ -46,6 +46,7 @@ def main() -> None:
         model.evaluate(frame)
         model.predict(frame.head(1))
         model.explain(frame.head(100))
+        model.partial_dependence("double")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ _ORIGINALS = {name: getattr(ShardHost, name) for name in ("load", "answer", "beg
 PROCESSES = multiprocessing.get_context(
     "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
 )
-PROCESSES.set_forkserver_preload(["tests.cluster.warm"])
+PROCESSES.set_forkserver_preload(["benchmarks.warm", __name__])
 
 
 def make_frame(n_rows, seed=0):

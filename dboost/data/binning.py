@@ -10,9 +10,7 @@ from dboost.arrays import Array, Bins, Floats, Integers
 from dboost.data.columns import frozen
 from dboost.kernels.binning import place_numbers
 from dboost.model.features import Feature
-
-# Parts an infinity from the finite values, and is itself finite in float32, for export.
-_NEAR_INFINITY = 2.0**127
+from dboost.model.tree import NEAR_INFINITY
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +63,23 @@ def midpoints(low: Array, high: Array) -> Floats:
     with np.errstate(invalid="ignore", over="ignore"):
         middle = low / 2 + high / 2
         if high[-1] == np.inf:
-            middle[-1] = max(low[-1], _NEAR_INFINITY)
+            middle[-1] = max(low[-1], NEAR_INFINITY)
         if low[0] == -np.inf:
-            middle[0] = min(np.nextafter(high[0], -np.inf), -_NEAR_INFINITY)
-    return np.where((low <= middle) & (middle < high), middle, low) + 0.0
+            middle[0] = min(np.nextafter(high[0], -np.inf), -NEAR_INFINITY)
+        return _on_float32_edges(np.where((low <= middle) & (middle < high), middle, low), high)
+
+
+def _on_float32_edges(middle: Floats, high: Floats) -> Floats:
+    """Raise thresholds to the last float64 that rounds to the same float32, if still below `high`.
+
+    A runtime that rounds its inputs then routes every value alike, also an unseen decimal such as
+    the 0.2 between 0.1 and 0.3. Halves stay, as they tell export that a column is whole numbers.
+    """
+    rounded = middle.astype(np.float32)
+    edge = (rounded.astype(np.float64) + np.nextafter(rounded, np.float32(np.inf))) / 2
+    edge = np.where(edge.astype(np.float32) == rounded, edge, np.nextafter(edge, -np.inf))
+    moves = (rounded != middle) & (middle % 0.5 != 0) & (edge < high)
+    return np.where(moves, edge, middle) + 0.0
 
 
 def sample_thresholds(sample: Array, max_bins: int) -> Floats:

@@ -19,10 +19,9 @@ from dboost.export.contents import (
 )
 from dboost.model.ensemble import Ensemble
 from dboost.model.features import Feature
-from dboost.model.tree import LEAF, NUMERIC, Tree
+from dboost.model.tree import LEAF, NEAR_INFINITY, NUMERIC, Tree
 
 _LARGEST = float(np.finfo(np.float32).max)
-_NEAR_INFINITY = 2.0**127  # the threshold that parts an infinity from the finite values
 _NO_PARENT = 2**31 - 1
 _INT64 = 15  # XGBoost's tag for the type of a list of categories
 _TICKS = (86_400e6, 3_600e6, 60e6, 1e6, 1e3, 1.0)  # a day down to a microsecond
@@ -95,7 +94,7 @@ def _check_thresholds(feature: Feature, thresholds: Floats) -> None:
 
     if np.any(np.abs(thresholds) >= _LARGEST):
         raise refusal("they pass the range of float32")
-    thresholds = thresholds[np.abs(thresholds) != _NEAR_INFINITY]
+    thresholds = thresholds[np.abs(thresholds) != NEAR_INFINITY]
     cuts = _cuts(thresholds)
     if len(merged := np.flatnonzero(cuts[1:] == cuts[:-1])):
         low, high = thresholds[merged[0] : merged[0] + 2]

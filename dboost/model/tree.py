@@ -8,6 +8,8 @@ from dboost.arrays import Flags, Floats, Integers, Words
 
 LEAF = -1
 NUMERIC = -1
+# The threshold between an infinity and the finite values. It is finite in float32, for export.
+NEAR_INFINITY = 2.0**127
 
 
 @dataclass(frozen=True, eq=False)

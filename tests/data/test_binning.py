@@ -60,3 +60,11 @@ def test_thresholds_beside_infinities_are_finite_and_zeros_are_one_value():
     thresholds = sample_thresholds(np.array([-np.inf, -0.0, 0.0, 1.0, np.inf]), 255)
     assert len(thresholds) == 3
     assert np.isfinite(thresholds.astype("f4")).all()
+
+
+def test_rounding_to_float32_moves_no_value_across_a_threshold_between_decimals():
+    thresholds = sample_thresholds(np.arange(1, 200) / 10, 255)
+    thresholds = thresholds[thresholds % 0.25 != 0]
+    probes = np.concatenate([thresholds, np.nextafter(thresholds, np.inf)])
+    rounded = probes.astype("f4")
+    np.testing.assert_array_equal(bins_of(rounded, thresholds), bins_of(probes, thresholds))

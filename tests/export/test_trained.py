@@ -113,3 +113,15 @@ def test_infinities_stay_apart_from_finite_values(format):
     model = dboost.train(frame, "y", method="residual", n_estimators=3, n_jobs=1)
     found = predict_in(format, model.ensemble, frame[["x"]].to_numpy())
     np.testing.assert_allclose(found, frame["y"], atol=1e-5)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_decimals_between_the_training_values_go_the_same_way(format):
+    hundredths = np.arange(-200, 200)
+    seen = hundredths[1::2]
+    frame = pd.DataFrame({"x": seen / 100, "y": seen / 7})
+    model = dboost.train(frame, "y", method="residual", n_estimators=1, max_depth=64, n_jobs=1)
+    values = hundredths[:, None] / 100
+    assert len(np.unique(model.predict(values))) == len(seen)
+    found = predict_in(format, model.ensemble, values)
+    np.testing.assert_allclose(found, model.predict(values), atol=1e-5)

@@ -28,13 +28,21 @@ _OBJECT_STORES = {
 _USER = re.compile(r"(?<!abfs)(?<!abfss)(?<!az)://[^/\s]*@|://[^/\s:]*:[^/\s]*@")
 _QUERY = re.compile(r"\?[^\s/?=]*=[^\s'\"]*")
 _SECRET_OPTION = re.compile("key|secret|token|password|credential|connection|auth", re.IGNORECASE)
+_STORE_VARIABLES = ("AWS_", "AZURE_", "FSSPEC_")
 _REFUSAL = re.compile("credential|authenticat|authoriz|forbidden", re.IGNORECASE)
 _NO_BUCKET = re.compile("(bucket|container) does not exist|NoSuchBucket", re.IGNORECASE)
 
 
+def _as_text(url: Url) -> str:
+    text = os.fspath(url) if isinstance(url, os.PathLike) else url
+    if not isinstance(text, str):
+        raise InputError(f"Expected a path or a URL, not {type(text).__name__}.")
+    return text
+
+
 def redact(url: Url) -> str:
     """The URL without its user, password and query, which may be secrets."""
-    text = os.fspath(url)
+    text = _as_text(url)
     return _QUERY.sub("", _USER.sub("://", text)) if "://" in text else text
 
 
@@ -42,7 +50,8 @@ def filesystem(url: Url, storage_options: StorageOptions = None) -> tuple[Any, s
     """The fsspec file system of a URL, with no remembered listings, and the path within it."""
     from fsspec.core import split_protocol, url_to_fs
 
-    text = os.fspath(url)
+    if not (text := _as_text(url)):
+        raise InputError("The path is empty.")
     protocol = split_protocol(text)[0]
     try:
         store, path = url_to_fs(text, **(storage_options or {}))
@@ -90,7 +99,8 @@ def storage_errors(url: Url, storage_options: StorageOptions = None) -> Iterator
 
 def _scrub(error: Exception, storage_options: StorageOptions) -> str:
     text = redact(str(error)) or type(error).__name__
-    for secret in _secrets(storage_options or {}):
+    variables = {name: os.environ[name] for name in os.environ if name.startswith(_STORE_VARIABLES)}
+    for secret in _secrets({**variables, **(storage_options or {})}):
         text = text.replace(secret, "***")
     return text
 

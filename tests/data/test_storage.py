@@ -92,13 +92,15 @@ def test_throttling_errors_and_dropped_connections_are_retried(bucket, s3_server
         assert not between.faults
 
 
-def test_refused_credentials_are_named_but_not_shown(bucket, s3_server):
+@pytest.mark.parametrize("given", [("key", "secret"), ()], ids=["options", "environment"])
+def test_refused_credentials_are_named_but_not_shown(bucket, s3_server, given):
     with proxy(s3_server, faults=[403] * 100, methods=("GET", "HEAD")) as between:
-        options = {**bucket.storage_options, "endpoint_url": between.endpoint}
+        options = {name: bucket.storage_options[name] for name in given}
+        options["endpoint_url"] = between.endpoint
         with pytest.raises(StorageError, match=r"refused.*credentials") as caught:
             look(f"{bucket.url}/data", storage_options=options)
     shown = "".join(traceback.format_exception(caught.value))
-    assert not any(options[name] in shown for name in ("key", "secret"))
+    assert not any(bucket.storage_options[name] in shown for name in ("key", "secret"))
 
 
 def test_listings_are_whole_and_fresh_and_a_rewrite_is_noticed(bucket, tmp_path, table):

@@ -198,3 +198,11 @@ def test_names_stay_text_in_a_notebook():
     assert "&lt;script&gt;" in page
     assert "&lt;b&gt;, a&amp;b" in page
     assert repr(model) == "Model(target='y', loss='log_loss', classes=2, features=1, stages=5)"
+
+
+@pytest.mark.parametrize("url", [None, 3, b"model.json", ""])
+def test_what_is_no_path_is_refused(url):
+    model = dboost.Model(random_ensemble())
+    for use in (dboost.load, model.save, lambda url: model.export(url, "onnx")):
+        with pytest.raises(InputError, match="path"):
+            use(url)

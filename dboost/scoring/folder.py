@@ -1,7 +1,11 @@
 """A folder of predictions, which holds one run's files and nothing else.
 
 A file's name tells whether dboost wrote it, and in which run. Workers write drafts, whose names
-Parquet readers skip; only when all are whole do they replace the files of the run before.
+most Parquet readers skip; only when all are whole do they replace the files of the run before.
+
+Two small files that are not Parquet make a reader fail rather than take the wrong rows. The guard
+has a draft's name, and stops a reader that would add the drafts to the old files. The barrier has
+a name that no reader skips, and stands while the folder holds only part of a run.
 """
 
 import os
@@ -20,6 +24,8 @@ from dboost.errors import InputError, StorageError
 
 _PART = re.compile(r"part-\d{8}-dboost-[0-9a-f]{16}\.parquet")
 _DRAFT = re.compile(r"_dboost-[0-9a-f]{16}-[0-9a-f]{16}\.tmp")
+_BARRIER = re.compile(r"incomplete-dboost-[0-9a-f]{16}\.parquet")
+_NOTICE = b"dboost is writing predictions here, or was stopped while it did. Run it again.\n"
 _UPLOAD_BYTES = 8 << 20
 _N_REQUESTS = 16
 
@@ -40,6 +46,8 @@ class OutputFolder:
         self._storage_options = storage_options
         self._name = storage.redact(url)
         self._run = _new_id()
+        self._guard = f"_dboost-{self._run}-{'0' * 16}.tmp"
+        self._barrier = f"incomplete-dboost-{self._run}.parquet"
 
     def __repr__(self) -> str:
         return self._name
@@ -64,7 +72,7 @@ class OutputFolder:
         """What earlier runs left here. Raises InputError if anything else is here."""
         names = [name for name in self._listed() if self._run not in name]
         for name in names:
-            if not (_PART.fullmatch(name) or _DRAFT.fullmatch(name)):
+            if not any(kind.fullmatch(name) for kind in (_PART, _DRAFT, _BARRIER)):
                 raise InputError(
                     f"The output {self._name} holds {name!r}, which dboost did not write. "
                     "Choose a new or empty folder."
@@ -93,18 +101,47 @@ class OutputFolder:
             if not hasattr(store, "split_path"):
                 store.makedirs(path, exist_ok=True)
         try:
+            self._put_notice(self._guard)
             yield
         except BaseException:
             with suppress(StorageError, InputError, OSError):
-                self._remove([name for name in self._listed() if self._run in name])
+                self._withdraw()
                 for folder in made:
                     folder.rmdir()
             raise
+
+    def _withdraw(self) -> None:
+        def own() -> list[str]:
+            return [name for name in self._listed() if self._run in name and name != self._barrier]
+
+        self._remove([name for name in own() if name != self._guard])
+        self._remove(own())
+        self._remove(own())  # drafts that were finished just before the guard went
+        if self._listed() == [self._barrier]:
+            self._remove([self._barrier])
+
+    def _put_notice(self, name: str) -> None:
+        with self._opened() as (store, path):
+            store.pipe_file(f"{path}/{name}", _NOTICE)
+
+    def _require_guard(self) -> None:
+        with self._opened() as (store, path):
+            try:
+                store.info(f"{path}/{self._guard}")
+            except FileNotFoundError:
+                raise self._not_ours() from None
+
+    def _not_ours(self) -> StorageError:
+        return StorageError(
+            f"Files of this run are missing from {self._name}. The workers must share that folder "
+            "with the client, and no other run may write to it."
+        )
 
     @contextmanager
     def draft(self) -> Iterator[tuple[str, IO[bytes]]]:
         """A new file and its name. A task that runs twice never writes to one file twice."""
         name = f"_dboost-{self._run}-{_new_id()}.tmp"
+        self._require_guard()
         with self._opened() as (store, path):
             file = store.open(f"{path}/{name}", "wb", block_size=_UPLOAD_BYTES)
         try:
@@ -113,6 +150,7 @@ class OutputFolder:
             finally:
                 with self.writing():
                     file.close()
+            self._require_guard()  # A task can outlive a run that failed.
         except BaseException:
             with suppress(StorageError, InputError):
                 self._remove([name])
@@ -124,11 +162,10 @@ class OutputFolder:
     def publish(self, drafts: Sequence[str]) -> None:
         """Make these drafts, in order, the folder's only files."""
         if not set(drafts) <= set(self._listed()):
-            raise StorageError(
-                f"What the workers wrote is not in {self._name}. They must share that folder with "
-                "this process, and no other run may write to it."
-            )
-        self._remove(self.earlier_files())
+            raise self._not_ours()
+        earlier = self.earlier_files()
+        self._put_notice(self._barrier)
+        self._remove(earlier)
         parts = [f"part-{index:08}-dboost-{self._run}.parquet" for index in range(len(drafts))]
         with self._opened() as (store, path):
             # A store's own `mv` would take brackets in the path for a pattern.
@@ -139,8 +176,9 @@ class OutputFolder:
             ]
             list(run_ahead(lambda call: call(), moves, _N_REQUESTS))
         self._remove([name for name in self._listed() if _DRAFT.fullmatch(name)])
-        if self._listed() != parts:
+        if self._listed() != [self._barrier, *parts]:
             raise StorageError(f"Something else wrote to {self._name} during this run.")
+        self._remove([self._barrier])
 
     def _remove(self, names: Sequence[str]) -> None:
         with self._opened() as (store, path):

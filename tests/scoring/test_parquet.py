@@ -1,3 +1,5 @@
+import shutil
+from contextlib import suppress
 from datetime import date
 
 import duckdb
@@ -7,11 +9,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 from numpy.testing import assert_array_equal
 
 import dboost
-from dboost.errors import InputError
+from dboost.errors import InputError, StorageError
 from dboost.model.features import Roles
+from dboost.scoring.folder import OutputFolder
 from tests.model.random_models import random_ensemble, random_values
 from tests.scoring.frames import frame_of
 
@@ -85,6 +89,59 @@ def test_drafts_of_a_killed_run_are_cleared(tmp_path):
     (tmp_path / f"_dboost-{'0' * 16}-{'1' * 16}.tmp").write_bytes(b"PAR1")
     MODEL.predict_parquet(SMALL, tmp_path)
     assert [path.suffix for path in tmp_path.iterdir()] == [".parquet"]
+
+
+def test_a_run_killed_at_any_step_is_read_as_one_whole_run_or_not_at_all(tmp_path, monkeypatch):
+    output, moments = tmp_path / "scores", []
+    MODEL.predict_parquet(FRAME, output, "id", n_jobs=2)
+
+    def after_a_snapshot(step):
+        def watched(*arguments):
+            moments.append(shutil.copytree(output, tmp_path / str(len(moments))))
+            return step(*arguments)
+
+        return watched
+
+    monkeypatch.setattr("dboost.scoring.folder._N_REQUESTS", 1)
+    for name in ("mv", "rm_file"):
+        monkeypatch.setattr(LocalFileSystem, name, after_a_snapshot(getattr(LocalFileSystem, name)))
+    monkeypatch.setattr(OutputFolder, "publish", after_a_snapshot(OutputFolder.publish))
+    MODEL.predict_parquet(FRAME.assign(id=-1), output, "id", n_jobs=2)
+    monkeypatch.undo()
+
+    assert len(moments) > 5
+    readers = (pd.read_parquet, pl.read_parquet, lambda at: duckdb.read_parquet(f"{at}/*").df())
+    for folder in moments:
+        for read in readers:
+            with suppress(pa.ArrowException, pl.exceptions.PolarsError, duckdb.Error):
+                assert list(read(folder)["id"]) in (list(FRAME["id"]), [-1] * len(FRAME))
+        MODEL.predict_parquet(SMALL, folder)
+        assert len(contents(folder)) == 1
+
+
+def test_a_swap_that_fails_half_way_leaves_no_part_to_be_taken_for_the_whole(tmp_path, monkeypatch):
+    MODEL.predict_parquet(FRAME, tmp_path, n_jobs=2)
+    stuck, remove = max(tmp_path.iterdir()), LocalFileSystem.rm_file
+
+    def remove_unless_stuck(store, path):
+        if path.endswith(stuck.name):
+            raise PermissionError(path)
+        remove(store, path)
+
+    monkeypatch.setattr(LocalFileSystem, "rm_file", remove_unless_stuck)
+    with pytest.raises(StorageError):
+        MODEL.predict_parquet(SMALL, tmp_path)
+    with pytest.raises(pa.ArrowInvalid, match="incomplete"):
+        pd.read_parquet(tmp_path)
+
+
+def test_a_task_that_outlives_its_run_leaves_no_draft(tmp_path):
+    folder = OutputFolder(tmp_path, None)
+    with suppress(KeyError), folder.filling():
+        raise KeyError
+    with pytest.raises(StorageError, match="missing"), folder.draft() as (_, file):
+        file.write(b"late")
+    assert not contents(tmp_path)
 
 
 @pytest.mark.parametrize("output", [".", "part-0.parquet"])

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from typing import Any
 
 import click
@@ -77,6 +78,7 @@ def train(data: Any, target: str, output: str, **flags: Any) -> None:
         _output("FOLDER", "The Parquet folder to write."),
         Flag(["--keep"], parse=values.names, metavar="NAME...", help="Columns to copy over."),
         Flag(["--explain"], is_flag=True, help="Add each feature's SHAP value."),
+        flag_for("progress"),
         *_SCORING_PLACE,
     ]
 )
@@ -84,9 +86,19 @@ def predict(
     model_url: str, data: Any, output: str, keep: list[str] | None, explain: bool, **flags: Any
 ) -> None:
     """Score data into a Parquet folder."""
+    from dboost.data.storage import redact
+    from dboost.training.progress import Relay
+
+    started = time.monotonic()
     model = dboost.load(model_url, flags["storage_options"])
-    with placed(flags) as options:
-        model.predict_parquet(data, output, keep=keep or [], explain=explain, **options)
+    with placed(flags) as options, Relay().reporting(options.pop("progress")) as reporter:
+        n_rows = model.predict_parquet(
+            data, output, keep, explain=explain, on_progress=reporter.phase, **options
+        )
+        reporter.notice(
+            f"Scored {n_rows:,} rows of {len(model.features):,} features into {redact(output)} "
+            f"in {time.monotonic() - started:.1f} s."
+        )
 
 
 @main.command(

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from distributed import Client, Future
 
 from dboost.cluster.graphs import DeadlyWorkError, Graph, raise_failure, release
 from dboost.cluster.workers import Workers
-from dboost.data.tasks import Capacity, Partial, Result, Task
+from dboost.data.tasks import Capacity, OnProgress, Partial, Result, Runner, Task
 
 _MERGED_AT_ONCE = 4
 
 
-class ClusterRunner:
-    """A `Runner` on Dask workers. `on_progress` gets the phase, the tasks done and their total."""
+class ClusterRunner(Runner):
+    """A `Runner` on Dask workers."""
 
     def __init__(
         self,
         client: Client,
         n_jobs: int | None,
         memory_limit: int | None,
-        on_progress: Callable[[str, int, int], None] | None = None,
+        on_progress: OnProgress | None = None,
         on_notice: Callable[[str], None] | None = None,
     ) -> None:
         self._workers = Workers(client, on_notice)
@@ -41,12 +40,6 @@ class ClusterRunner:
             self._n_jobs or min(member.n_threads for member in members),
             self._memory_limit or min(member.memory for member in members) // 2,
         )
-
-    def map(self, phase: str, tasks: Sequence[Task[Partial]]) -> list[Partial]:
-        if not tasks:
-            return []
-        listing = [Task(task.name, partial(_listed, task.function), task.inputs) for task in tasks]
-        return self.reduce(phase, listing, _joined, list)
 
     def reduce(
         self,
@@ -112,14 +105,6 @@ class ClusterRunner:
 
     async def _gather(self, future: Future[Any]) -> list[Any]:
         return list(await self._workers.client.gather([future], errors="skip"))
-
-
-def _listed(function: Callable[..., Partial], *inputs: Any) -> list[Partial]:
-    return [function(*inputs)]
-
-
-def _joined(lists: list[list[Partial]]) -> list[Partial]:
-    return list(chain.from_iterable(lists))
 
 
 def _merged(merge: Callable[[list[Partial]], Partial], *run: Partial) -> Partial:

@@ -21,6 +21,7 @@ from dboost.cluster.wire import WorkerLostError
 from dboost.cluster.workers import NoWorkersError
 from dboost.data.blocks import Recipe
 from dboost.data.parts import Part
+from dboost.data.tasks import OnProgress
 from dboost.errors import ClusterError, ShardLostError, StorageError
 from dboost.model.ensemble import Ensemble, Stage
 from dboost.protocol import Plan, Request
@@ -42,7 +43,7 @@ class ClusterSite(ClusterRunner):
         n_jobs: int | None,
         memory_limit: int | None,
         cache_dir: str | None,
-        on_progress: Callable[[str, int, int], None] | None = None,
+        on_progress: OnProgress | None = None,
         on_notice: Callable[[str], None] | None = None,
     ) -> None:
         super().__init__(client, n_jobs, memory_limit, on_progress, on_notice)

@@ -26,7 +26,7 @@ from dboost.data.listing import Listed, list_files
 from dboost.data.schema import Column, Schema
 from dboost.data.spans import Piece, Reader, Span, Unit
 from dboost.data.storage import StorageOptions, Url, redact
-from dboost.data.tasks import Capacity, Runner, Task
+from dboost.data.tasks import Capacity, Runner, Task, chained
 from dboost.data.threads import ThreadRunner
 from dboost.errors import InputError
 
@@ -124,7 +124,7 @@ def _with_values(span: Span, names: Sequence[str], memory: int, *inputs: Any) ->
 
 
 def _joined(runs: list[list[Any]]) -> list[Any]:
-    return _joined_once(item for run in runs for item in run)
+    return _joined_once(chained(runs))
 
 
 def _joined_once(items: Iterable[Any]) -> list[Any]:
@@ -132,7 +132,7 @@ def _joined_once(items: Iterable[Any]) -> list[Any]:
 
 
 def _merge_inspections(runs: list[Inspection]) -> Inspection:
-    return [unit for units, _ in runs for unit in units], _joined([headers for _, headers in runs])
+    return chained(units for units, _ in runs), _joined([headers for _, headers in runs])
 
 
 def _inspect(tasks: Sequence[Task[Inspection]], runner: Runner) -> Inspection:

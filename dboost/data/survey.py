@@ -175,7 +175,7 @@ def _look(
     ]
     found = runner.reduce("survey", tasks, merge_sketches, partial(_conclude, tuple(features)))
     if not found.n_rows:
-        weighted = "" if selection.roles.weight is None else " and a weight above 0"
+        weighted = "" if selection.roles.weight is None else " and a weight above zero"
         raise InputError(
             f"No row of {source.name} has a value for {selection.roles.target!r}{weighted}."
         )

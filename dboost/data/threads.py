@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dboost.data.tasks import Capacity, Partial, Result, Task
+from dboost.data.tasks import Capacity, OnProgress, Partial, Result, Runner, Task
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -60,26 +60,16 @@ def _run(task: Task[Partial]) -> Partial:
     return task.function(*computed(task.inputs))
 
 
-class ThreadRunner:
-    """A `Runner` in this process. `on_progress` gets the phase, the tasks done, and their total."""
+class ThreadRunner(Runner):
+    """A `Runner` in this process."""
 
-    def __init__(
-        self, capacity: Capacity, on_progress: Callable[[str, int, int], None] | None = None
-    ) -> None:
+    def __init__(self, capacity: Capacity, on_progress: OnProgress | None = None) -> None:
         self._capacity = capacity
         self._on_progress = on_progress or (lambda phase, done, total: None)
 
     @property
     def capacity(self) -> Capacity:
         return self._capacity
-
-    def map(self, phase: str, tasks: Sequence[Task[Partial]]) -> list[Partial]:
-        return self.reduce(
-            phase,
-            [Task(task.name, lambda task=task: [_run(task)]) for task in tasks],
-            lambda runs: [result for run in runs for result in run],
-            list,
-        )
 
     def reduce(
         self,

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dboost.errors import InputError, suggestion
 from dboost.losses import Loss, resolve_loss
 from dboost.losses.custom import AbsentLoss, CustomLoss
-from dboost.metrics.base import Metric
+from dboost.metrics.base import Metric, figures
 from dboost.metrics.curves import CurveArea
-from dboost.metrics.means import Accuracy, MeanLoss, Ndcg, RSquared
+from dboost.metrics.means import Accuracy, MeanLoss, Ndcg, RSquared, likeliest_classes
 
-__all__ = ["Metric", "reported_metrics", "resolve_metrics"]
+__all__ = ["Metric", "figures", "likeliest_classes", "reported_metrics", "resolve_metrics"]
 
 # The metrics that are the mean of a loss: its name, and the factor that undoes its half.
 _MEANS = {

@@ -1,6 +1,7 @@
 """What every metric provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,3 +31,20 @@ class Metric(ABC):
     @abstractmethod
     def finish(self, summary: Totals) -> float:
         """The figure, or NaN where the rows do not define it."""
+
+    def refined(self, summary: Totals) -> "Metric | None":
+        """A form of this metric to take over the same rows, if their summary is too coarse."""
+        return None
+
+
+def figures(
+    metrics: Sequence[Metric],
+    summaries: Sequence[Totals],
+    summarise: Callable[[Sequence[Metric]], Sequence[Totals]],
+) -> dict[str, float]:
+    """Each metric's figure. `summarise` goes over all rows again, which few scores call for."""
+    pairs = list(zip(metrics, summaries, strict=True))
+    found = {metric.name: metric.finish(summary) for metric, summary in pairs}
+    if finer := [form for metric, summary in pairs if (form := metric.refined(summary))]:
+        found |= figures(finer, summarise(finer), summarise)
+    return found

@@ -1,7 +1,7 @@
 """Areas under the ROC and precision-recall curves, from bounded histograms of the scores."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,8 @@ _BUCKETS = 1 << 15  # shared among the outputs
 _FEWEST_BUCKETS = 1 << 11
 _DIGIT_BITS = 28  # leaves room for 2**35 rows in a bucket
 _LOWEST_PLACE = -35
+_CROWDED = 16  # times a bucket's even share of the weight
+_TOLERANCE = 2e-5  # of an area, for the unknown order within crowded buckets
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,7 @@ class ScoreHistogram:
 
     A bucket is a score's bits without the last `shift`. The shift depends only on the set of
     scores, and a weight's digits only on its size, so sums come out the same in any order.
+    With `edges`, which an earlier pass chose, the buckets start at those bits instead.
     """
 
     limit: int
@@ -30,9 +33,12 @@ class ScoreHistogram:
     lowest: Floats
     highest: Floats
     sums: Integers  # [5, buckets]: rows, then two digits of the positives' and negatives' weights
+    edges: Integers | None
 
     @staticmethod
-    def of(scores: Floats, positive: Flags, weight: Floats | None, limit: int) -> "ScoreHistogram":
+    def of(
+        scores: Floats, positive: Flags, weight: Floats | None, limit: int, edges: Integers | None
+    ) -> "ScoreHistogram":
         order = np.argsort(scores)
         scores, positive = scores[order] + 0.0, positive[order]
         weight = np.ones(len(scores)) if weight is None else weight[order]
@@ -42,7 +48,7 @@ class ScoreHistogram:
         digits = (whole >> _DIGIT_BITS, whole & 2**_DIGIT_BITS - 1)
         sided = [digit * side for side in (positive, ~positive) for digit in digits]
         sums = np.stack([np.ones_like(whole), *sided])
-        return ScoreHistogram(limit, 0, place, scores, scores, sums)._pooled()
+        return ScoreHistogram(limit, 0, place, scores, scores, sums, edges)._pooled()
 
     def __add__(self, other: "ScoreHistogram") -> "ScoreHistogram":
         place = max(self.place, other.place)
@@ -55,6 +61,7 @@ class ScoreHistogram:
             lowest[order],
             np.concatenate([self.highest, other.highest])[order],
             np.hstack([self._sums_at(place), other._sums_at(place)]).take(order, axis=1),
+            self.edges,
         )._pooled()
 
     def weights(self) -> Floats:
@@ -67,6 +74,23 @@ class ScoreHistogram:
         crowded = rows[1:-1] > 2 * (rows[:-2] + rows[2:]) + 10
         return np.asarray((self.lowest == self.highest) | crowded)
 
+    def crowded(self) -> Flags:
+        """Buckets that hold several scores, and far more than their share of the weight."""
+        weight = self.weights().sum(axis=0)
+        is_heavy = weight * self.limit > _CROWDED * np.cumsum(weight)[-1]
+        return np.asarray(is_heavy & (self.lowest < self.highest))
+
+    def finer_edges(self) -> Integers:
+        """The same buckets, with each crowded one cut into as many as its weight deserves."""
+        weight = self.weights().sum(axis=0)
+        n_pieces = np.ceil(weight * self.limit / np.cumsum(weight)[-1]).astype(np.int64)
+        first, last = ordered_bits(self.lowest), ordered_bits(self.highest)
+        cuts = [
+            np.arange(first[at], last[at] + 1, (last[at] - first[at]) // n_pieces[at] + 1, np.int64)
+            for at in np.flatnonzero(self.crowded())
+        ]
+        return np.unique(np.concatenate([first, *cuts]))
+
     def _sums_at(self, place: int) -> Integers:
         if place == self.place:
             return self.sums
@@ -78,7 +102,9 @@ class ScoreHistogram:
 
     def _pooled(self) -> "ScoreHistogram":
         keys, shift = ordered_bits(self.lowest), self.shift
-        if len(keys) > self.limit:
+        if self.edges is not None:
+            keys = self.edges.searchsorted(keys, side="right")
+        elif len(keys) > self.limit:
             # Neighbours share a bucket once the highest bit in which they differ is dropped.
             differences = (keys[1:] ^ keys[:-1]).view(np.uint64)
             largest_merged = np.partition(differences, -self.limit)[-self.limit]
@@ -91,6 +117,7 @@ class ScoreHistogram:
             self.lowest[starts],
             np.maximum.reduceat(self.highest, starts),
             np.add.reduceat(self.sums, starts, axis=1),
+            self.edges,
         )
 
 
@@ -100,6 +127,7 @@ class CurveArea(Metric):
 
     name: str
     loss: Loss
+    edges: tuple[Integers, ...] = field(default=(), compare=False, repr=False)  # for each curve
     higher_is_better = True
 
     def summarise(self, rows: Scored) -> Totals:
@@ -110,16 +138,35 @@ class CurveArea(Metric):
                 1: rows.raw[0] if self.loss.link else self.loss.inverse_link(rows.raw)[:, 1]
             }
         limit = max(_BUCKETS // len(by_class), _FEWEST_BUCKETS)
+        curves = zip(by_class.items(), self.edges or [None] * len(by_class), strict=True)
         return Totals(
             tuple(
-                ScoreHistogram.of(scores, rows.target == label, rows.weight, limit)
-                for label, scores in by_class.items()
+                ScoreHistogram.of(scores, rows.target == label, rows.weight, limit, edges)
+                for (label, scores), edges in curves
             )
         )
 
     def finish(self, summary: Totals) -> float:
-        areas = [self._area(part) for part in summary.parts if part.weights().any(axis=1).all()]
+        areas = list(map(self._area, _with_both_sides(summary)))
         return math.fsum(areas) / len(areas) if areas else math.nan
+
+    def refined(self, summary: Totals) -> Metric | None:
+        # No bounded summary that adds up exactly can resolve a tight bunch among scattered scores
+        # in one pass: the rows that hold the scattered ones do not know where the bunch is.
+        if all(self._doubt(part) <= _TOLERANCE for part in _with_both_sides(summary)):
+            return None
+        return replace(self, edges=tuple(part.finer_edges() for part in summary.parts))
+
+    def _doubt(self, histogram: ScoreHistogram) -> float:
+        """The most by which the order within crowded buckets could change the area."""
+        positive, negative = histogram.weights()[:, ::-1]
+        true, false = np.cumsum(positive), np.cumsum(negative)
+        at = histogram.crowded()[::-1]
+        if self.name == "auc":
+            spans = negative[at] / false[-1]
+        else:
+            spans = (positive + negative)[at] / (true + false)[at] * (false[at] > 0)
+        return math.fsum(positive[at] * spans) / float(true[-1])
 
     def _area(self, histogram: ScoreHistogram) -> float:
         # Buckets from the highest score down, with the weight at or above each.
@@ -136,3 +183,7 @@ class CurveArea(Metric):
             heights = hits / np.where(called > 0, called, 1)
         # A running sum has one order of addition on every processor.
         return float(np.cumsum(positive * heights)[-1] / true[-1])
+
+
+def _with_both_sides(summary: Totals) -> list[ScoreHistogram]:
+    return [part for part in summary.parts if part.weights().any(axis=1).all()]

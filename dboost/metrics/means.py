@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from dboost.arrays import Floats
+from dboost.arrays import Floats, Integers
 from dboost.kernels.elementary import log
 from dboost.losses import LogLoss, Loss, Scored
 from dboost.losses.links import class_scores
@@ -31,6 +31,13 @@ def _mean(summary: Totals) -> float:
 
 def _predictions(loss: Loss, rows: Scored) -> Floats:
     return rows.raw[0] if loss.link == "identity" else loss.inverse_link(rows.raw)
+
+
+def likeliest_classes(loss: Loss, raw: Floats) -> Integers:
+    """The index of each row's predicted class. A tie goes to the first."""
+    scores = loss.inverse_link(raw).T if loss.link is None else raw
+    indices: Integers = (scores[0] > 0).astype(np.int64) if len(scores) == 1 else scores.argmax(0)
+    return indices
 
 
 @dataclass(frozen=True)
@@ -78,10 +85,7 @@ class Accuracy(Metric):
     higher_is_better = True
 
     def summarise(self, rows: Scored) -> Totals:
-        if self.loss.link is None:
-            chosen = self.loss.inverse_link(rows.raw).argmax(axis=1)
-        else:
-            chosen = rows.raw[0] > 0 if len(rows.raw) == 1 else rows.raw.argmax(axis=0)
+        chosen = likeliest_classes(self.loss, rows.raw)
         return _weighted((chosen == rows.target).astype(np.float64), rows.weight)
 
     def finish(self, summary: Totals) -> float:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from dboost.arrays import Array, Floats, Integers
 from dboost.data.sources import Source, reading_memory
 from dboost.data.spans import Span
-from dboost.data.tasks import Runner, Task
+from dboost.data.tasks import Runner, Task, chained
 from dboost.model.ensemble import Ensemble
 from dboost.model.shap import Explainer
 
@@ -46,7 +46,7 @@ def draw_tables(source: Source, runner: Runner, names: Sequence[str]) -> list[pa
         if first < last:
             take = partial(_take, span.detached(), chosen[first:last] - span.start, names, memory)
             tasks.append(Task(span.name, take, span.inputs))
-    return runner.reduce("sample", tasks, _chained, list)
+    return runner.reduce("sample", tasks, chained, list)
 
 
 def _take(
@@ -65,10 +65,6 @@ def _take(
 def _without_dictionary(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A few rows must not keep a large dictionary alive."""
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-
-
-def _chained(runs: list[list[pa.Table]]) -> list[pa.Table]:
-    return [table for run in runs for table in run]
 
 
 def explained(ensemble: Ensemble, sample: Sample) -> tuple[Array, Floats]:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, cast
 
 import numpy as np
@@ -13,15 +13,16 @@ from dboost.arrays import Array, Floats, Words
 from dboost.data.batches import Batch, Selection, read_batches, role_names
 from dboost.data.columns import Kind, Text, kind_of, numbers, widened
 from dboost.data.encoding import Vocabulary, misfit, stored_kind, to_matrix
+from dboost.data.tasks import chained
 from dboost.errors import InputError
 from dboost.losses import Scored
-from dboost.metrics import Metric, reported_metrics, resolve_metrics
+from dboost.metrics import Metric, figures, reported_metrics, resolve_metrics
 from dboost.metrics.base import Totals
 from dboost.model.features import Roles
 from dboost.options import Options
 from dboost.scoring.rows import Rows
 from dboost.scoring.scorer import Scorer
-from dboost.scoring.streaming import Share, Stream, chained, runner_for
+from dboost.scoring.streaming import Share, Stream, runner_for
 
 # While rows are gathered into groups: their few numbers, copied to be joined and sorted.
 _GROUPED_ROW_BYTES = 200
@@ -47,6 +48,14 @@ def evaluate(
 ) -> dict[str, float]:
     ensemble = scorer.ensemble
     metrics = resolve_metrics(names, ensemble.loss) if names else reported_metrics(ensemble.loss)
+    summarise = partial(_summaries, scorer, stream, roles)
+    return figures(metrics, summarise(metrics), summarise)
+
+
+def _summaries(
+    scorer: Scorer, stream: Stream, roles: Roles, metrics: Sequence[Metric]
+) -> Sequence[Totals]:
+    ensemble = scorer.ensemble
     features = tuple(feature.name for feature in ensemble.features)
     kinds = tuple(map(stored_kind, ensemble.features))
     measure = _Measure(metrics, Selection(roles, features, kinds, target_kind(scorer)))
@@ -65,7 +74,8 @@ def evaluate(
         )
     if totals is None:
         raise InputError(f"No row has a value of {roles.target!r} and a weight above zero.")
-    return {m.name: m.finish(part) for m, part in zip(metrics, totals.parts, strict=True)}
+    summaries: Sequence[Totals] = totals.parts
+    return summaries
 
 
 def _added(summaries: Iterable[Totals | None]) -> Totals | None:

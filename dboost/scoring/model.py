@@ -11,6 +11,7 @@ from dboost import report
 from dboost.arrays import Array, Floats
 from dboost.data import storage
 from dboost.data.storage import StorageOptions, Url
+from dboost.data.tasks import OnProgress
 from dboost.errors import InputError
 from dboost.model import tables
 from dboost.model.ensemble import Ensemble
@@ -121,6 +122,7 @@ class Model:
         keep: Sequence[str] | None = None,
         *,
         explain: bool = False,
+        on_progress: OnProgress | None = None,
         client: "Client | None" = None,
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
@@ -131,12 +133,13 @@ class Model:
         Rows keep their order. The columns are those in `keep`, `prediction`, `probability_<class>`
         and, with `explain`, `shap_<feature>` and `base_value`. The folder must be new, empty, or
         hold only earlier predictions, which are replaced once the new ones are whole.
+        `on_progress` is called with a phase's name, its finished tasks, and their total.
         `client`, `n_jobs` and `memory_limit` are as for `dboost.train`.
         """
         place = {"client": client, "n_jobs": n_jobs, "memory_limit": memory_limit}
         options = parse_options(place | {"storage_options": storage_options})
         names = [] if keep is None else list(map(str, keep if is_list_like(keep) else [keep]))
-        return write_predictions(self._scorer, data, output, names, explain, options)
+        return write_predictions(self._scorer, data, output, names, explain, options, on_progress)
 
     def evaluate(
         self,

@@ -12,20 +12,28 @@ import pyarrow.parquet as pq
 from dboost.data.columns import is_blank, value_type
 from dboost.data.schema import Column
 from dboost.data.storage import Url
+from dboost.data.tasks import OnProgress, chained
 from dboost.errors import InputError
+from dboost.metrics import likeliest_classes
 from dboost.options import Options
 from dboost.scoring.folder import OutputFolder
 from dboost.scoring.scorer import Answer, Scorer
-from dboost.scoring.streaming import Share, Stream, chained, is_path, runner_for
+from dboost.scoring.streaming import Share, Stream, is_path, runner_for
 
 
 def write_predictions(
-    scorer: Scorer, data: Any, output: Url, keep: Sequence[str], explain: bool, options: Options
+    scorer: Scorer,
+    data: Any,
+    output: Url,
+    keep: Sequence[str],
+    explain: bool,
+    options: Options,
+    on_progress: OnProgress | None,
 ) -> int:
     """Returns the number of rows."""
     folder = OutputFolder(output, options.storage_options)
     folder.earlier_files()  # A folder in use is refused before any work is done.
-    stream = Stream(scorer, data, options, runner_for(options), keep)
+    stream = Stream(scorer, data, options, runner_for(options, on_progress), keep)
     source = stream.source
     if is_path(data):
         files = (piece.unit.name for piece in source.span(0, source.n_rows).pieces)
@@ -89,7 +97,8 @@ class _Writer:
         raw = scorer.raw(rows)
         for answer in self.answers:
             if answer == "prediction" and scorer.ensemble.classes is not None:
-                columns.append(pa.array(scorer.labels).take(scorer.class_indices(raw)))
+                chosen = likeliest_classes(scorer.ensemble.loss, raw)
+                columns.append(pa.array(scorer.labels).take(chosen))
                 continue
             result = (
                 scorer.answer(answer, rows) if answer == "shap" else scorer.from_raw(answer, raw)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dboost.arrays import Array, Floats
+from dboost.metrics import likeliest_classes
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor, starting_scores
 from dboost.model.shap import Explainer
@@ -73,13 +74,7 @@ class Scorer:
             return raw[0] if len(raw) == 1 else np.ascontiguousarray(raw.T)
         if answer == "probability" or self.ensemble.classes is None:
             return loss.inverse_link(raw)
-        return self.labels.take(self.class_indices(raw))
-
-    def class_indices(self, raw: Floats) -> Array:
-        if self.ensemble.loss.link is None:
-            raw = self.ensemble.loss.inverse_link(raw).T
-        indices: Array = (raw[0] > 0).astype(np.intp) if len(raw) == 1 else raw.argmax(axis=0)
-        return indices
+        return self.labels.take(likeliest_classes(loss, raw))
 
     def staged(self, rows: Rows, n_threads: int) -> Iterator[Array]:
         raw = starting_scores(self.ensemble, len(rows.values), rows.offset)

@@ -13,7 +13,7 @@ from dboost.data.columns import widened
 from dboost.data.encoding import misfit, stored_kind
 from dboost.data.sources import open_source, reading_memory
 from dboost.data.spans import Span
-from dboost.data.tasks import Runner, Task
+from dboost.data.tasks import OnProgress, Runner, Task, chained
 from dboost.data.threads import ThreadRunner, local_capacity
 from dboost.errors import InputError
 from dboost.options import Options
@@ -29,15 +29,15 @@ def is_path(data: Any) -> bool:
     return all(isinstance(path, str | os.PathLike) for path in paths)
 
 
-def thread_runner(options: Options) -> Runner:
-    return ThreadRunner(local_capacity(options.n_jobs, options.memory_limit))
+def thread_runner(options: Options, on_progress: OnProgress | None = None) -> Runner:
+    return ThreadRunner(local_capacity(options.n_jobs, options.memory_limit), on_progress)
 
 
-def runner_for(options: Options) -> Runner:
+def runner_for(options: Options, on_progress: OnProgress | None = None) -> Runner:
     """The given or current Dask client's workers, else threads in this process."""
     if (client := cluster.current_client(options.client)) is None:
-        return thread_runner(options)
-    return cluster.ClusterRunner(client, options.n_jobs, options.memory_limit)
+        return thread_runner(options, on_progress)
+    return cluster.ClusterRunner(client, options.n_jobs, options.memory_limit, on_progress)
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,3 @@ class Stream:
 
 def _each(work: Callable[[Rows], Result], scorer: Scorer, share: Share) -> list[Result]:
     return [work(scorer.reader.read_table(table)) for table in share.tables()]
-
-
-def chained(runs: list[list[Result]]) -> list[Result]:
-    return [item for run in runs for item in run]

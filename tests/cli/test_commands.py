@@ -45,7 +45,11 @@ def test_lists_and_mappings_reach_the_model(run):
 
 
 def test_predict(run, model, shop):
-    assert run("predict model.json data --output out --keep id town --explain").exit_code == 0
+    quiet = run("predict model.json data --output out --no-progress")
+    assert (quiet.exit_code, quiet.output) == (0, "")
+    result = run("predict model.json data --output out --keep id town --explain")
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert "predict 1/1\nScored 2,000 rows of 2 features into out in " in result.stderr
     scored = pd.read_parquet("out")
     assert list(scored.columns[:3]) == ["id", "town", "prediction"]
     np.testing.assert_array_equal(scored["probability_True"], model.predict_proba(shop)[:, 1])

@@ -11,7 +11,7 @@ from sklearn import metrics as reference
 
 from dboost.errors import InputError
 from dboost.losses import Scored, resolve_loss
-from dboost.metrics import reported_metrics, resolve_metrics
+from dboost.metrics import figures, reported_metrics, resolve_metrics
 
 
 def one_against_rest(score):
@@ -61,7 +61,7 @@ def random_rows(n_classes, weighted, n_rows=1000):
     return Scored(target, raw if n_classes else np.abs(raw) + 0.1, weight)
 
 
-def measure(name, loss, rows, pieces=None):
+def measure(name, loss, rows, pieces=None, passes=None):
     (metric,) = resolve_metrics([name], resolve_loss(loss))
     parts = (
         [rows]
@@ -73,8 +73,14 @@ def measure(name, loss, rows, pieces=None):
             for at in pieces
         ]
     )
-    summaries = [pickle.loads(pickle.dumps(metric.summarise(part))) for part in parts]
-    return metric.finish(functools.reduce(operator.add, summaries))
+
+    def summarise(metrics):
+        if passes is not None:
+            passes.append(metrics)
+        summaries = [pickle.loads(pickle.dumps(metrics[0].summarise(part))) for part in parts]
+        return [functools.reduce(operator.add, summaries)]
+
+    return figures([metric], summarise([metric]), summarise)[name]
 
 
 @each_case
@@ -107,6 +113,8 @@ SCORES = {
     ),
     "many magnitudes": lambda signal: np.sinh(30 * signal),
     "half tied": lambda signal: np.maximum(signal, 0.1),
+    "half bunched": lambda signal: np.where(np.arange(len(signal)) % 2, signal, 0.7 + signal / 1e9),
+    "bunches in bunches": lambda signal: 0.7 + signal / 1e5 ** (np.arange(len(signal)) % 4),
 }
 
 
@@ -125,6 +133,16 @@ def test_areas_stay_close_when_the_summary_is_full(shape, share, weighted):
         area = measure(name, "log_loss", rows)
         assert area == pytest.approx(exact(target, scores, sample_weight=rows.weight), abs=1e-4)
     assert measure(name, "log_loss", rows, pieces) == area
+
+
+@pytest.mark.parametrize("name", ["auc", "average_precision"])
+@pytest.mark.parametrize("share", [0.5, 0.002])
+def test_ordinary_scores_take_one_pass(name, share):
+    rng, passes = np.random.default_rng(0), []
+    target = (rng.random(250_000) < share) * 1.0
+    scores = rng.normal(size=len(target)) + 1.5 * target + np.log(share)
+    measure(name, "log_loss", Scored(target, scores[None]), passes=passes)
+    assert len(passes) == 1
 
 
 def test_r2_is_stable_for_a_large_mean():

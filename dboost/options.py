@@ -45,8 +45,9 @@ def _option(default: Any, group: str, kind: Kind, help: str, **limits: Any) -> A
     return dataclasses.field(default=default, metadata={"spec": Spec(group, kind, help, **limits)})
 
 
+# ruff: noqa: RUF009  # `_option` returns a `dataclasses.field`
 # fmt: off
-@dataclass(frozen=True)
+@dataclass(kw_only=True, eq=False, repr=False)  # not frozen: the estimators inherit these fields
 class Options:
     """Checked options. None stands for a default that depends on the method or the data."""
 
@@ -144,7 +145,8 @@ class Options:
         low=1)
 
     client: Any = _option(
-        None, PLACE, "other", "Dask client. Default: the current one, else threads in this process.")
+        None, PLACE, "other",
+        "Dask client. Default: the current one, else threads in this process.")
     n_jobs: int | None = _option(
         None, PLACE, "int", "Threads in each process. Default, or -1: all cores, or the worker's.",
         low=-1, high=4096)
@@ -159,7 +161,8 @@ class Options:
         None, PLACE, "mapping", "Passed to fsspec for every URL.")
 
     checkpoint: str | None = _option(
-        None, LONG_RUNS, "path", "Folder or URL to save progress to. The same call resumes from it.")
+        None, LONG_RUNS, "path",
+        "Folder or URL to save progress to. The same call resumes from it.")
     init_model: Any = _option(None, LONG_RUNS, "other", "A model, or its path, to go on from.")
     callbacks: Sequence[Callable[..., Any]] | None = _option(
         None, LONG_RUNS, "other", "Functions called after each stage. One that returns True stops.")

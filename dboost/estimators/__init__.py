@@ -1,0 +1,5 @@
+"""scikit-learn estimators over `dboost.train`."""
+
+from dboost.estimators.tasks import BoostingClassifier, BoostingRanker, BoostingRegressor
+
+__all__ = ["BoostingClassifier", "BoostingRanker", "BoostingRegressor"]

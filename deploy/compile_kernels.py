@@ -44,9 +44,14 @@ def main() -> None:
     for target, options in RUNS:
         model = dboost.train(frame, target, features=list(features), n_estimators=3, **options)
         model.evaluate(frame)
-        model.predict(frame.head(1))
-        model.explain(frame.head(100))
-        model.partial_dependence("double")
+    # Scoring has kernels for each float type, and for one row and many.
+    for names in (["single"], list(features)):
+        model = dboost.train(frame, "amount", features=names, n_estimators=3)
+        for rows in (frame.head(1), frame.head(100), frame.iloc[0].to_dict()):
+            model.predict(rows)
+            model.explain(rows)
+        model.partial_dependence("single")
+        model.partial_dependence("single", frame.head(100))
 
 
 if __name__ == "__main__":

@@ -83,13 +83,13 @@ def storage_errors(url: Url, storage_options: StorageOptions = None) -> Iterator
         raise
     except Exception as error:
         name, reason = redact(url), _scrub(error, storage_options)
-        if _NO_BUCKET.search(reason):
+        if _NO_BUCKET.search(str(error)):
             raise InputError(f"No such bucket: {name}") from None
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             raise InputError(f"No such file or folder: {name}") from None
         if isinstance(error, IsADirectoryError):
             raise InputError(f"{name} is a folder, not a file.") from None
-        if "://" in name and (isinstance(error, PermissionError) or _REFUSAL.search(reason)):
+        if "://" in name and (isinstance(error, PermissionError) or _REFUSAL.search(str(error))):
             raise StorageError(
                 f"Access to {name} was refused ({reason}). "
                 "Check the credentials in storage_options or the environment."
@@ -102,7 +102,8 @@ def _scrub(error: Exception, storage_options: StorageOptions) -> str:
     variables = {name: os.environ[name] for name in os.environ if name.startswith(_STORE_VARIABLES)}
     for secret in _secrets({**variables, **(storage_options or {})}):
         text = text.replace(secret, "***")
-    return text
+    # Azure's errors go on with the whole reply.
+    return text.strip().partition("\n")[0]
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
@@ -137,7 +138,10 @@ def write_bytes(url: Url, data: bytes, storage_options: StorageOptions = None) -
         if is_local(store):
             _replace_file(Path(path), data)
         elif _protocols(store) & _OBJECT_STORES.keys():
-            store.pipe_file(path, data)
+            try:
+                store.pipe_file(path, data)
+            except FileNotFoundError:  # They have no folders that could be missing.
+                raise FileNotFoundError("NoSuchBucket") from None
         else:
             draft = f"{path}.{uuid.uuid4().hex}.tmp"
             store.makedirs(store._parent(path), exist_ok=True)

@@ -12,6 +12,14 @@ import dboost
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 
+# `python -m dboost`, which logs every stage rather than one every few seconds.
+PROGRAM = """
+import runpy
+from dboost.training import progress
+progress._SECONDS_BETWEEN_LINES = 0
+runpy.run_module("dboost", run_name="__main__", alter_sys=True)
+"""
+
 
 @pytest.mark.parametrize(
     ("stop", "place"),
@@ -23,13 +31,13 @@ def test_a_signal_keeps_the_stages_and_leaves_nothing_running(model, stop, place
     train = "train data --target buys --exclude id"
     words = f"{train} --n-estimators 1000000 --output model.json {place}"
     with subprocess.Popen(
-        [sys.executable, "-m", "dboost", *words.split()],
+        [sys.executable, "-c", PROGRAM, *words.split()],
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
     ) as process:
         try:
-            next(line for line in process.stderr if "train_loss" in line)
+            next(line for line in process.stderr if line.startswith("training 5/"))
             workers = psutil.Process(process.pid).children(recursive=True)
             os.killpg(process.pid, stop)  # As a terminal does: the workers get it too.
             log = process.communicate(timeout=60)[1]

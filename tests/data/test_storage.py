@@ -50,6 +50,8 @@ def test_small_files_go_to_any_store_and_back(tmp_path, bucket):
 def test_a_missing_extra_and_a_missing_bucket_are_named(bucket, monkeypatch):
     with pytest.raises(InputError, match="No such bucket: s3://absent/data"):
         look("s3://absent/data", storage_options=bucket.storage_options)
+    with pytest.raises(InputError, match="No such bucket"):
+        storage.write_bytes("s3://absent/model.json", b"", bucket.storage_options)
     with pytest.raises(InputError, match="No such file or folder"):
         look(f"{bucket.url}/data", storage_options=bucket.storage_options)
     monkeypatch.setitem(sys.modules, "adlfs", None)

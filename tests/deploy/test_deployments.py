@@ -16,7 +16,11 @@ import pytest
 import yaml
 
 import dboost
-from tests.s3 import bucket, free_port, s3_server, wait_for_port  # noqa: F401
+from dboost.cluster import connect
+from dboost.data import storage
+from dboost.errors import StorageError
+from dboost.model.format import dumps
+from tests.s3 import bucket, environment, free_port, s3_server, wait_for_port  # noqa: F401
 
 PROJECT = Path(__file__).parents[2]
 DEPLOY = PROJECT / "deploy"
@@ -69,10 +73,10 @@ class Machine:
         return re.sub(f'(?:^|(?<=[="]))({paths})', lambda path: str(self.paths[path[0]]), text)
 
     def start(self, command, variables=(), **more):
-        environment = os.environ | {k: self.local(v) for k, v in dict(variables).items()}
-        environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
+        settings = os.environ | {k: self.local(v) for k, v in dict(variables).items()}
+        settings["PATH"] = f"{Path(sys.executable).parent}:{settings['PATH']}"
         words = list(map(self.local, command))
-        self.processes.append(subprocess.Popen(words, env=environment, **more))
+        self.processes.append(subprocess.Popen(words, env=settings, **more))
         return self.processes[-1]
 
     def stop(self):
@@ -92,7 +96,7 @@ def machine(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("minio"), reason="needs MinIO (conda-forge's minio-server)")
-def test_compose_trains_from_minio(machine, data, expected, tmp_path):
+def test_compose_trains_resumes_and_scores_on_minio(machine, data, expected, tmp_path, monkeypatch):
     services = read("compose.yaml")["services"]
     machine.paths["/data"] = data
     machine.variables = {
@@ -111,10 +115,27 @@ def test_compose_trains_from_minio(machine, data, expected, tmp_path):
     assert start("upload").wait() == 0
     assert start("train").wait() == 0
 
-    store = {"key": "testkey", "secret": "testsecret"}
-    store["endpoint_url"] = machine.local("http://minio:9000")
-    dboost.load("s3://dboost/first/model.json", store).save(tmp_path / "model.json")
-    assert (tmp_path / "model.json").read_bytes() == expected
+    endpoint = machine.local("http://minio:9000")
+    for name, value in environment(endpoint).items():
+        monkeypatch.setenv(name, value)
+    store = {"endpoint_url": endpoint}
+    assert storage.read_bytes("s3://dboost/first/model.json", store) == expected
+
+    longer = {"target": "label", "n_estimators": STAGES + 2}
+    with connect(machine.local("tcp://scheduler:8786")) as client:
+        place, seen = {"client": client, "storage_options": store}, []
+        resuming = {"checkpoint": "s3://dboost/first/checkpoint", "callbacks": [seen.append]}
+        model = dboost.train("s3://dboost/data", **longer, **resuming, **place)
+        model.predict_parquet("s3://dboost/data", "s3://dboost/scores", **place)
+    assert len(seen) == 2
+    assert dumps(model.ensemble) == dumps(dboost.train(data, **longer).ensemble)
+    scored = pd.read_parquet("s3://dboost/scores", storage_options=store)
+    np.testing.assert_array_equal(scored.iloc[:, 1:], model.predict_proba(data))
+
+    wrong = store | {"key": "testkey", "secret": "wrong-secret"}
+    with pytest.raises(StorageError, match=r"refused.*credentials") as refusal:
+        dboost.train("s3://dboost/data", "label", storage_options=wrong)
+    assert "wrong-secret" not in str(refusal.value)
 
 
 def test_the_kubernetes_job_resumes_from_its_checkpoint(machine, data, bucket):  # noqa: F811
@@ -136,7 +157,8 @@ def test_the_kubernetes_job_resumes_from_its_checkpoint(machine, data, bucket): 
     machine.start(worker["args"])
 
     with machine.start(job["args"], stderr=subprocess.PIPE, text=True) as evicted:
-        next(line for line in evicted.stderr if "train_loss" in line)
+        while evicted.poll() is None and not bucket.store.find(f"{bucket.url}/run/checkpoint"):
+            time.sleep(0.1)
         evicted.terminate()
         evicted.communicate()
     assert evicted.returncode == 143

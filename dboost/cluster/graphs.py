@@ -34,7 +34,8 @@ class DeadlyWorkError(ClusterError):
     def __str__(self) -> str:
         return (
             f"Workers keep getting lost while they work on {some_of(self.args[0])}. "
-            "It may need more memory than a worker has; see the workers' logs."
+            "It may need more memory than a worker has, or the workers may be unable to reach "
+            "each other; see their logs."
         )
 
 

@@ -2,17 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from dboost.data import storage
+from dboost.data import folders, storage
+from dboost.data.folders import N_REQUESTS
 from dboost.data.storage import StorageOptions, Url, redact, storage_errors
 from dboost.data.threads import run_ahead
 from dboost.errors import InputError
 
-N_REQUESTS = 16  # to a store at once
 _MAGIC = re.compile(r"[*?\[]")
 _BREAKS = re.compile(r"([0-9]+|/)")
 _NOTES = (".crc", ".md", ".txt", ".json", ".yaml", ".yml", ".log", "_$folder$", "/")
@@ -88,15 +88,16 @@ def _list(url: str, storage_options: StorageOptions) -> list[Listed]:
             _refuse_missing_bucket(store, path)
             raise
         root = _MAGIC.split(path)[0].rpartition("/")[0]
-        found = store.glob(path, detail=True)
+        _refuse_missing_bucket(store, root)
+        found = folders.matches(store, root, path.removeprefix(root).strip("/").split("/"))
     if found is None:
         if details["size"] is None and details["type"] == "file":
             raise InputError(f"The server of {redact(url)} does not tell its size. Download it.")
         # Some tools mark a folder in a bucket with an empty object of its name.
         if details["type"] == "file" and (details["size"] or set(store.find(path)) <= {path}):
             return [Listed(url, path, details["size"], path.count("/"))]
-        found = {path: {"type": "directory"}}
-    sizes = dict(_files(store, found))
+        found = folders.contents(store, path)
+    sizes = dict(folders.files(store, found))
     _refuse_table_format(store, root, sizes, redact(url))
     depth = root.count("/") + 1 if root else 0
     files = [
@@ -121,22 +122,11 @@ def _refuse_missing_bucket(store: Any, path: str) -> None:
             raise FileNotFoundError("NoSuchBucket") from None
 
 
-def _files(store: Any, found: dict[str, Any]) -> Iterator[tuple[str, int]]:
-    for name, details in found.items():
-        if details["type"] == "other":  # a symbolic link
-            details = store.info(name)
-        if details["type"] == "file":
-            yield name, details["size"]
-        elif details["type"] == "directory":
-            below = store.find(name, detail=True)
-            yield from _files(store, {k: v for k, v in below.items() if k != name})
-
-
 def _is_data(segments: Sequence[str]) -> bool:
-    *folders, name = segments
+    *parents, name = segments
     if name.startswith(("_", ".")) or not name or name.endswith(_NOTES):
         return False
-    return not any(f.startswith(".") or (f.startswith("_") and "=" not in f) for f in folders)
+    return not any(map(folders.is_hidden, parents))
 
 
 def _refuse_csv(path: str, shown: str) -> None:
@@ -156,7 +146,7 @@ def _refuse_table_format(store: Any, root: str, names: dict[str, int], shown: st
         found = "Delta Lake"
     elif re.search(r"/metadata/[^/\n]*\.metadata\.json", listing) or _is_iceberg_data(store, table):
         found = "Iceberg"
-    elif "/.hoodie/" in listing:
+    elif "/.hoodie/" in listing or store.exists(f"{table}/.hoodie"):
         found = "Hudi"
     else:
         return

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from dboost.data import storage
 from dboost.data.columns import flattened
-from dboost.data.listing import N_REQUESTS, Listed
+from dboost.data.folders import N_REQUESTS
+from dboost.data.listing import Listed
 from dboost.data.schema import Header, describe
 from dboost.data.spans import Piece, Unit, batch_rows
 from dboost.data.storage import StorageOptions, storage_errors

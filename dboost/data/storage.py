@@ -70,6 +70,10 @@ def is_local(store: Any) -> bool:
     return "file" in _protocols(store)
 
 
+def is_object_store(store: Any) -> bool:
+    return not _protocols(store).isdisjoint(_OBJECT_STORES)
+
+
 def _protocols(store: Any) -> set[str]:
     return {store.protocol} if isinstance(store.protocol, str) else set(store.protocol)
 
@@ -137,7 +141,7 @@ def write_bytes(url: Url, data: bytes, storage_options: StorageOptions = None) -
         store, path = filesystem(url, storage_options)
         if is_local(store):
             _replace_file(Path(path), data)
-        elif _protocols(store) & _OBJECT_STORES.keys():
+        elif is_object_store(store):
             try:
                 store.pipe_file(path, data)
             except FileNotFoundError:  # They have no folders that could be missing.

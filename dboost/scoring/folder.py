@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from dboost.data import storage
+from dboost.data.folders import N_REQUESTS
 from dboost.data.storage import StorageOptions, Url
 from dboost.data.threads import run_ahead
 from dboost.errors import InputError, StorageError
@@ -27,7 +28,6 @@ _DRAFT = re.compile(r"_dboost-[0-9a-f]{16}-[0-9a-f]{16}\.tmp")
 _BARRIER = re.compile(r"incomplete-dboost-[0-9a-f]{16}\.parquet")
 _NOTICE = b"dboost is writing predictions here, or was stopped while it did. Run it again.\n"
 _UPLOAD_BYTES = 8 << 20
-_N_REQUESTS = 16
 
 
 def _new_id() -> str:
@@ -174,7 +174,7 @@ class OutputFolder:
                 partial(move, f"{path}/{draft}", f"{path}/{part}")
                 for draft, part in zip(drafts, parts, strict=True)
             ]
-            list(run_ahead(lambda call: call(), moves, _N_REQUESTS))
+            list(run_ahead(lambda call: call(), moves, N_REQUESTS))
         self._remove([name for name in self._listed() if _DRAFT.fullmatch(name)])
         if self._listed() != [self._barrier, *parts]:
             raise StorageError(f"Something else wrote to {self._name} during this run.")
@@ -182,4 +182,4 @@ class OutputFolder:
 
     def _remove(self, names: Sequence[str]) -> None:
         with self._opened() as (store, path):
-            list(run_ahead(store.rm_file, [f"{path}/{name}" for name in names], _N_REQUESTS))
+            list(run_ahead(store.rm_file, [f"{path}/{name}" for name in names], N_REQUESTS))

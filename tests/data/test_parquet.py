@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
-from dboost.errors import InputError
+from dboost.errors import InputError, StorageError
 from tests.data.reading import essence, features, joined, look, runner, values, write
 
 
@@ -38,6 +39,29 @@ def test_relative_paths_links_and_odd_names_are_read(tmp_path, monkeypatch):
     found = look("_data [1]")
     monkeypatch.chdir("real")
     assert joined(found, "target").tolist() == joined(found, "target").tolist() == [1, 2, 1]
+
+
+@pytest.mark.parametrize("given", ["", "*/*.parquet", "**/*.parquet"])
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(tmp_path, monkeypatch, given):
+    write(tmp_path, {f"{name}/p.parquet": row(0) for name in ("a", "b", "_logs", "lost+found")})
+    list_folder, locked = LocalFileSystem.ls, ["_logs", "lost+found"]
+
+    def list_unless_locked(store, path, **settings):
+        if Path(path).name in locked:
+            raise PermissionError(13, "Permission denied", path)
+        return list_folder(store, path, **settings)
+
+    monkeypatch.setattr(LocalFileSystem, "ls", list_unless_locked)
+    assert look(tmp_path / given).n_rows == 2
+    locked.append("b")
+    with pytest.raises(StorageError, match=r"Permission denied: .*b'"):
+        look(tmp_path / given)
+
+
+def test_a_link_that_leads_nowhere_is_named(tmp_path):
+    (write(tmp_path, [row(0)]) / "part.1.parquet").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(InputError, match=r"No such file.*part\.1\.parquet"):
+        look(tmp_path)
 
 
 def test_a_chained_url_is_read(tmp_path):
@@ -136,6 +160,8 @@ def test_wide_row_groups_are_read_in_tiles(tmp_path):
         ("_delta_log/0.json", "", "Delta Lake"),
         ("_delta_log/0.json", "k=1", "Delta Lake"),
         ("_delta_log/0.json", "*/*.parquet", "Delta Lake"),
+        (".hoodie/hoodie.properties", "", "Hudi"),
+        (".hoodie/hoodie.properties", "k=1", "Hudi"),
         ("metadata/v1.metadata.json", "", "Iceberg"),
         ("metadata/v1.metadata.json", "data", "Iceberg"),
     ],

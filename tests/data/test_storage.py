@@ -1,5 +1,6 @@
 import sys
 import traceback
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pytest
 
 from dboost.data import storage
 from dboost.errors import InputError, SourceChangedError, StorageError
-from tests.data.reading import blocks, essence, look, pieces, runner, write
+from tests.data.reading import blocks, essence, joined, look, pieces, runner, write
 from tests.proxy import proxy
 from tests.s3 import bucket, s3_server  # noqa: F401
 
@@ -117,3 +118,34 @@ def test_listings_are_whole_and_fresh_and_a_rewrite_is_noticed(bucket, tmp_path,
     store.copy(f"{folder}/p1", f"{folder}/p2")
     with pytest.raises(SourceChangedError, match="p2"):
         blocks(found)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("*/*.parquet", [0, 1, 4]),
+        ("a?/p*", [0, 1]),
+        ("[ab]1", [0, 2, 4]),
+        ("*/deep/*", [2]),
+        ("**", [0, 2, 1, 4, 3]),
+        ("**/q.parquet", [2, 4]),
+        ("a*/**/deep", [2]),
+    ],
+)
+def test_globs_match_alike_in_a_folder_and_a_bucket(tmp_path, bucket, pattern, expected):
+    names = ["a1/p.parquet", "a2/p.parquet", "a1/deep/q.parquet", "r.parquet", "b1/q.parquet"]
+    write(tmp_path, {name: pa.table({"x": [0], "y": [y]}) for y, name in enumerate(names)})
+    bucket.store.put(f"{tmp_path}/", f"{bucket.url}/", recursive=True)
+    for place in (tmp_path, bucket.url):
+        found = look(f"{place}/{pattern}", storage_options=bucket.storage_options)
+        assert sorted(joined(found, "target")) == sorted(expected)
+
+
+def test_a_listing_that_fails_under_a_glob_loses_no_files(bucket, s3_server, tmp_path):
+    write(tmp_path, {f"{name}/p": pa.table({"x": [0], "y": [0]}) for name in "ab"})
+    bucket.store.put(f"{tmp_path}/", f"{bucket.url}/data/", recursive=True)
+    for n_served in range(6):
+        with proxy(s3_server, faults=[None] * n_served + [403]) as between:
+            options = {**bucket.storage_options, "endpoint_url": between.endpoint}
+            with suppress(StorageError):
+                assert look(f"{bucket.url}/data/*/p", storage_options=options).n_rows == 2

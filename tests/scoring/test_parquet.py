@@ -102,7 +102,7 @@ def test_a_run_killed_at_any_step_is_read_as_one_whole_run_or_not_at_all(tmp_pat
 
         return watched
 
-    monkeypatch.setattr("dboost.scoring.folder._N_REQUESTS", 1)
+    monkeypatch.setattr("dboost.scoring.folder.N_REQUESTS", 1)
     for name in ("mv", "rm_file"):
         monkeypatch.setattr(LocalFileSystem, name, after_a_snapshot(getattr(LocalFileSystem, name)))
     monkeypatch.setattr(OutputFolder, "publish", after_a_snapshot(OutputFolder.publish))

@@ -126,6 +126,17 @@ def test_columns_of_one_dask_frame_stay_together(frame, tmp_path):
     assert fitted.score(X, y) == expected.score(frame[FEATURES], frame["grade"])
 
 
+def test_dask_columns_are_matched_by_position_and_not_by_index(frame, tmp_path):
+    dd.from_pandas(frame, npartitions=9).to_parquet(tmp_path)
+    lazy, kept = dd.read_parquet(tmp_path), frame[frame["steps"] > 2]
+    X, y = lazy[lazy["steps"] > 2][NUMBERS], lazy["amount"][lazy["steps"] > 2]
+    fitted = BoostingRegressor(**SMALL).fit(X, y.reset_index(drop=True))
+    expected = BoostingRegressor(**SMALL).fit(kept[NUMBERS], kept["amount"])
+    assert model_bytes(fitted.model_) == model_bytes(expected.model_)
+    with pytest.raises(InputError, match="rows, but amount has"):
+        fitted.fit(X, lazy["amount"])
+
+
 def test_a_client_survives_clone_and_is_left_out_of_a_pickle(frame):
     X, y = frame[NUMBERS].to_numpy(), frame["flag"].to_numpy()
     expected = BoostingClassifier(**SMALL).fit(X, y)

@@ -142,7 +142,7 @@ class Boosting(BaseEstimator, Options):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         if "group" in names and vectors["group"] is None:
-            raise InputError("Give the query ids of all rows, in training and in validation.")
+            raise InputError("These rows need their query ids too: give group or group_val.")
         added = {
             name: tables.as_vector(vectors[role], _ARGUMENTS.get(role, "y"))
             for role, name in names.items()

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -18,21 +19,29 @@ from dboost.scoring.lazy import is_lazy
 
 def joined(X: Any, vectors: Mapping[str, Any], join: Callable[..., Any], names: list[str]) -> Any:
     """A Dask DataFrame of `join(rows, names, vectors)`. X is a collection or a list of blocks."""
+    # Training takes the types from the partitions themselves, so they must reach it unchanged.
+    meta = pd.DataFrame(np.empty((0, len(names) + len(vectors))), columns=[*names, *vectors])
     if isinstance(X, dd.DataFrame) and all(
         isinstance(vector, dd.Series) and are_co_aligned(X.expr, vector.expr)
         for vector in vectors.values()
     ):
         # Taken apart, columns of one frame can be optimised into different partitions.
-        return X.assign(**vectors)
+        beside = partial(_beside, join, names, list(vectors))
+        return X.map_partitions(beside, *vectors.values(), meta=meta, enforce_metadata=False)
     blocks, lengths = (X, [block.shape[0] for block in X]) if isinstance(X, list) else _blocks(X)
     cut = {name: _cut(name, vector, lengths) for name, vector in vectors.items()}
     frames = [
         delayed(join)(block, names, {name: cut[name][index] for name in cut})
         for index, block in enumerate(blocks)
     ]
-    # Training takes the types from the partitions themselves, so they must reach it unchanged.
-    meta = pd.DataFrame(np.empty((0, len(names) + len(cut))), columns=[*names, *cut])
     return dd.from_delayed(frames, meta, verify_meta=False)
+
+
+def _beside(
+    join: Callable[..., Any], names: list[str], added: list[str], rows: Any, *vectors: Any
+) -> Any:
+    """Dask's own `assign` would match rows by their index."""
+    return join(rows, names, {name: v.array for name, v in zip(added, vectors, strict=True)})
 
 
 def _blocks(collection: Any) -> tuple[list[Any], list[int]]:

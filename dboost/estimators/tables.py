@@ -76,9 +76,6 @@ def joined(X: Any, names: list[str], vectors: Mapping[str, Any], room: int) -> A
 
         return partitions.joined(X if is_lazy(X) else list(row_blocks(X)), vectors, _frame, names)
     vectors = {name: np.asarray(v) if is_lazy(v) else v for name, v in vectors.items()}
-    for name, vector in vectors.items():
-        if len(vector) != X.shape[0]:
-            raise InputError(f"X has {X.shape[0]:,} rows, but {name} has {len(vector):,}.")
     return _frame(X, names, vectors)
 
 
@@ -101,6 +98,9 @@ def _copied_bytes(matrix: Any) -> int:
 
 def _frame(X: Any, names: list[str], vectors: Mapping[str, Any]) -> Any:
     """Rows in memory, with the vectors as further columns."""
+    for name, vector in vectors.items():
+        if len(vector) != X.shape[0]:
+            raise InputError(f"X has {X.shape[0]:,} rows, but {name} has {len(vector):,}.")
     if isinstance(X, pa.Table):
         for name, vector in vectors.items():
             X = X.append_column(name, pa.array(vector, from_pandas=True))

@@ -6,6 +6,7 @@ All sums are exact, so the order of addition and the division of the rows do not
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ from dboost.data.binning import Binning
 from dboost.data.blocks import Recipe
 from dboost.data.parts import Part
 from dboost.data.tasks import Capacity, Runner
+from dboost.kernels.packing import Packing
 from dboost.losses import Loss
 from dboost.metrics import Metric
 from dboost.model.ensemble import Ensemble, Stage
@@ -38,6 +40,7 @@ class Plan:
     loss: Loss
     metrics: tuple[Metric, ...]
     binning: Binning
+    packing: Packing
     n_rows: int
     largest_weight: float
     n_classes: int  # 0 unless the loss classifies
@@ -49,30 +52,35 @@ class Plan:
     first_compared_stage: int  # earlier stages were measured on other rows, or not at all
     capacity: Capacity
 
-    @property
+    @cached_property
     def n_outputs(self) -> int:
         return self.loss.n_outputs(self.n_classes)
 
-    @property
+    @cached_property
     def votes(self) -> bool:
         return self.settings.method == "adaboost"
 
-    @property
+    @cached_property
     def n_trees(self) -> int:
         """Trees grown for a stage. One voting tree serves all classes."""
         return 1 if self.votes else self.n_outputs
 
-    @property
+    @cached_property
     def regularises_categories(self) -> bool:
         """The classic methods take the partition that fits best, as their definitions ask."""
         return self.settings.method == "gradient" and any(
             len(feature.categories) > 2 for feature in self.binning.features
         )
 
-    @property
+    @cached_property
     def n_channels(self) -> int:
         """Histograms of a node. Voting trees keep the classes apart."""
         return self.n_classes if self.votes else 1
+
+    @cached_property
+    def cell_shape(self) -> tuple[int, int]:
+        """The sums of one bin or one node: [channels, kinds]."""
+        return self.n_channels, len(self.packing.fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +110,7 @@ class Planting:
 
     stage: int
     n_folds: int  # above 1, each fold gets its own trees, which do not see its rows
+    scales: tuple[float, float]  # turn gradients and Hessians into integers
     sampling_threshold: float  # with MVS, the gradient size from which a row is always drawn
     previous_record: Mapping[str, float | int] | None
 
@@ -110,7 +119,7 @@ class Planting:
 class Histograms:
     """Move rows one step down, then sum them by bin for some nodes.
 
-    Reply: int64[nodes, channels, (gradient, Hessian, count), bins of `features`].
+    Reply: int64[nodes, channels, kinds of sum, bins of `features`].
     """
 
     planting: Planting | None
@@ -119,15 +128,13 @@ class Histograms:
     nodes: Integers
     trees: Integers  # of each node
     features: Integers
-    scales: tuple[float, float]  # turn gradients and Hessians into integers
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOutSums:
-    """Sum the rows that each fold's trees did not see. Reply: int64[nodes, channels, 3]."""
+    """Sum the rows that each fold's trees did not see. Reply: int64[nodes, channels, kinds]."""
 
     routing: Routing
-    scales: tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from dboost.data.binning import Binning
 from dboost.kernels.forest import NODE, arrange
 from dboost.kernels.routing import routing_tables
 from dboost.model.tree import LEAF, NUMERIC, Tree
-from dboost.protocol import Routing
+from dboost.protocol import Plan, Routing
 
 _NO_WORDS = np.empty(0, np.uint64)
 
@@ -17,15 +17,14 @@ _NO_WORDS = np.empty(0, np.uint64)
 class Forest:
     """The nodes of some trees in one table. Tree t has its root at node t."""
 
-    def __init__(
-        self, n_trees: int, n_channels: int, n_bins: Integers, scales: tuple[float, float]
-    ) -> None:
+    def __init__(self, n_trees: int, plan: Plan, scales: tuple[float, float]) -> None:
+        n_bins = plan.binning.n_bins
         self.n_trees, self.scales, self._n_bins = n_trees, scales, n_bins
         room = 128 * n_trees
         self._room = np.zeros(room, NODE)
         self.nodes = self._room[:n_trees]
         self.nodes["tree"], self.nodes["slot"] = np.arange(n_trees), -1
-        self.sums, self.left_sums = np.empty((2, room, n_channels, 3), np.int64)
+        self.sums, self.left_sums = np.empty((2, room, *plan.cell_shape), np.int64)
         self.sides = np.empty((room, -(-int(n_bins.max()) // 64)), np.uint64)
         # Once grown: the splits that stand. Rows may have gone on past the others.
         self.is_split: Flags = np.zeros(n_trees, np.bool_)

@@ -1,5 +1,6 @@
 """Growing a forest from summed histograms, one round of requests for each level."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -34,8 +35,8 @@ class Grower:
 
         capacity, n_bins = plan.capacity, plan.binning.n_bins
         budget = Budget(capacity.memory_limit, capacity.n_threads)
-        shape = plan.n_channels, 3, int(n_bins.sum())
-        node_bytes = 8 * 3 * shape[0] * shape[2]
+        shape = *plan.cell_shape, int(n_bins.sum())
+        node_bytes = 8 * math.prod(shape)
         reply = min(max(_CACHED_REPLY, 16 * plan.n_rows // capacity.n_hosts), budget.reply)
         self._batch = max(reply // node_bytes, 1)
         n_slots = min(budget.kept_histograms // node_bytes, _most_open_nodes(plan))
@@ -43,19 +44,17 @@ class Grower:
         self._kept = np.empty((n_slots, *shape), np.int64)
         self._taken = np.empty(n_slots, np.bool_)
         self._workspaces = [
-            splits.new_workspace(plan.n_channels, int(n_bins.max())) for _ in range(crew.n_threads)
+            splits.new_workspace(*plan.cell_shape, int(n_bins.max())) for _ in range(crew.n_threads)
         ]
 
     def grow(self, targets: Targets, settings: Settings, n_folds: int = 1) -> Forest:
         """A tree for each output, and that for each fold, under the size limits of `settings`."""
         plan = self._plan
-        forest = Forest(
-            n_folds * plan.n_trees, plan.n_channels, plan.binning.n_bins, targets.scales
-        )
+        forest = Forest(n_folds * plan.n_trees, plan, targets.scales)
         rules = self._rules(targets, settings)
         features, columns = self._columns.for_stage(targets.stage)
         planting: Planting | None = Planting(
-            targets.stage, n_folds, targets.sampling_threshold, self.finished_record
+            targets.stage, n_folds, targets.scales, targets.sampling_threshold, self.finished_record
         )
         self.finished_record = None
         jobs = np.full((forest.n_trees, 2), -1)
@@ -69,9 +68,10 @@ class Grower:
                 moves = first == 0 and n_searched > 0
                 trees = nodes["tree"][wanted]
                 built = self._rows.ask(
-                    Histograms(planting, routing, moves, wanted, trees, features, targets.scales)
+                    Histograms(planting, routing, moves, wanted, trees, features)
                 )
-                built, planting = np.require(built, requirements="CAW"), None
+                built = built if built.flags.carray else built.copy()
+                planting = None
                 if n_searched == 0:
                     describe_roots(batch, built, columns["start"][1], rules, nodes, forest.sums)
                 assign_slots(batch, n_searched, settings.max_depth, nodes, self._taken)
@@ -124,7 +124,7 @@ class Grower:
         def search(share: int) -> None:
             splits.search_nodes(
                 jobs, share, n_shares, built, self._kept, columns, allowed, rules,
-                forest.nodes, forest.sums, forest.left_sums, forest.sides, *self._workspaces[share],
+                forest.nodes, forest.sums, forest.left_sums, forest.sides, self._workspaces[share],
             )  # fmt: skip
 
         self._crew.run(n_shares, search)

@@ -19,7 +19,7 @@ def find_intercept(rows: Rows, plan: Plan, has_offset: bool) -> tuple[float, ...
     loss = plan.loss
     if plan.settings.method != "gradient":
         return (0.0,) * plan.n_outputs
-    roots = Forest(plan.n_trees, plan.n_channels, plan.binning.n_bins, (1.0, 1.0))
+    roots = Forest(plan.n_trees, plan, (1.0, 1.0))
     if loss.refits_leaves:
         shift = 0.0
         for _ in range(_MOST_REFITS):

@@ -11,7 +11,7 @@ from dboost.boosting.forest import Forest, TreeMaker
 from dboost.boosting.line_search import best_step
 from dboost.boosting.targets import Targets, gradient_targets, scales_for
 from dboost.kernels.elementary import log
-from dboost.kernels.histograms import COUNT, GRADIENT, HESSIAN
+from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN
 from dboost.model.ensemble import Stage
 from dboost.model.tree import Tree
 from dboost.protocol import Basis, LeafResiduals, Plan, Reading, Reweigh, Routing, Rows

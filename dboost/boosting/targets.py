@@ -8,7 +8,6 @@ import numpy as np
 from dboost.arrays import Integers
 from dboost.errors import InputError
 from dboost.kernels.gradients import LEAST_CHANCE, SIZE_SHIFT
-from dboost.kernels.histograms import GRADIENT_BITS, HESSIAN_BITS
 from dboost.protocol import Plan, Reading
 from dboost.sums import integer_scale
 
@@ -27,8 +26,8 @@ class Targets:
 def scales_for(gradient: float, hessian: float, plan: Plan) -> tuple[float, float]:
     """The finest scales at which values up to these can be summed over all rows."""
     return (
-        integer_scale(gradient, plan.n_rows, GRADIENT_BITS),
-        integer_scale(hessian, plan.n_rows, HESSIAN_BITS),
+        integer_scale(gradient, plan.n_rows, plan.packing.gradient_bits),
+        integer_scale(hessian, plan.n_rows, plan.packing.hessian_bits),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class Binning:
     features: tuple[Feature, ...]
     thresholds: tuple[Floats, ...]  # rising; none for a categorical feature
 
-    @property
+    @cached_property
     def n_bins(self) -> Integers:
         """For each feature, with the missing bin."""
         counts = [

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dboost.arrays import Array, Flags, Integers
-from dboost.kernels.histograms import COUNT, GRADIENT, HESSIAN
+from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN
 from dboost.kernels.jit import bare_kernel, bare_step, kernel
 from dboost.kernels.splits import NEWTON, leaf_value
 
@@ -60,7 +60,7 @@ def describe_roots(
     for job in range(len(jobs)):
         root = jobs[job, 0]
         for channel in range(sums.shape[1]):
-            for kind in range(3):
+            for kind in range(sums.shape[2]):
                 sums[root, channel, kind] = 0
                 for cell in range(n_bins):
                     sums[root, channel, kind] += built[job, channel, kind, cell]
@@ -89,7 +89,7 @@ def split_nodes(
         parent = nodes[index]
         parent.left = left
         for channel in range(sums.shape[1]):
-            for kind in range(3):
+            for kind in range(sums.shape[2]):
                 sums[left, channel, kind] = left_sums[index, channel, kind]
                 sums[left + 1, channel, kind] = (
                     sums[index, channel, kind] - sums[left, channel, kind]

@@ -23,19 +23,20 @@ def _shortened(value: float, dropped_bits: int) -> Any:
 
 @bare_kernel
 def store_pairs(
-    gradients: Floats, hessians: Floats, weights: Floats, pairs: Floats
+    gradients: Floats, hessians: Floats, weights: Floats, pairs: Floats, start: int
 ) -> tuple[float, float]:
-    """Interleave weighted derivatives into flat `pairs`, and return the largest of each.
+    """Write weighted derivatives to `pairs[:, start:]`, and return the largest of each.
 
     No `weights` means ones. Low bits are dropped first, so that multiplying by a small whole
     weight is exact and gives the sums that repeating the row gives.
     """
     largest_gradient, largest_hessian = 0, 0
+    first, second = pairs[0, start:], pairs[1, start:]
     for row in range(len(gradients)):
         weight = weights[row] if len(weights) else 1.0
         gradient = _shortened(gradients[row], 14) * weight
         hessian = _shortened(max(hessians[row], 0.0), 21) * weight
-        pairs[2 * row], pairs[2 * row + 1] = gradient, hessian
+        first[row], second[row] = gradient, hessian
         # Compared as integers, because that vectorises and lets NaN win.
         largest_gradient = max(largest_gradient, np.float64(abs(gradient)).view(np.int64))
         largest_hessian = max(largest_hessian, np.float64(abs(hessian)).view(np.int64))
@@ -46,13 +47,13 @@ def store_pairs(
 def _size(pairs: Floats, row: int) -> Any:
     size = 0.0
     for output in range(len(pairs)):
-        size += abs(pairs[output, row, 0])
+        size += abs(pairs[output, 0, row])
     return size
 
 
 @bare_kernel
 def count_sizes(pairs: Floats, roles: Array, start: int, stop: int, counts: Integers) -> None:
-    """Count the training rows by the size of their gradients. `pairs` is [outputs, rows, 2]."""
+    """Count the training rows by the size of their gradients. `pairs` is [outputs, 2, rows]."""
     for row in range(start, stop):
         bucket = np.float64(_size(pairs, row)).view(np.int64) >> SIZE_SHIFT
         counts[unsigned(bucket)] += roles[row] == 0
@@ -80,8 +81,8 @@ def draw_rows(
             chance = min(max(_size(pairs, row) / threshold, LEAST_CHANCE * share), 1.0)
             boost = 1.0 / chance
             for output in range(len(pairs)):
-                pairs[output, row, 0] *= boost
-                pairs[output, row, 1] *= boost
+                pairs[output, 0, row] *= boost
+                pairs[output, 1, row] *= boost
         excluded[row] = (draw(keys[row], seed) >= chance) | (roles[row] != 0)
         n_drawn += excluded[row] == 0
     return n_drawn

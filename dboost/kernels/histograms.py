@@ -1,9 +1,7 @@
 """Integer sums of gradients, Hessians and rows, by bin or by node.
 
-A chunk of a node's rows is copied together once, since scattered rows miss the caches and the
-page table. Its features are then taken a tile at a time, so that the sums being updated stay in
-the first-level cache. Within a chunk the count rides in the spare bits of the Hessian, which
-makes an update one vector add.
+A chunk of a node's rows is added to small tables of packed words, a band of features at a time,
+so that the tables stay in the nearest caches. They are then emptied into the node's histogram.
 """
 
 from typing import Any
@@ -11,166 +9,155 @@ from typing import Any
 import numpy as np
 
 from dboost.arrays import Array, Bins, Floats, Integers
-from dboost.kernels.intrinsics import copy_32_bytes, prefetch, tile_adder
+from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import bare_kernel, bare_step, unsigned
-from dboost.kernels.sums import nearest_integer
+from dboost.kernels.packing import CHUNK, COUNT, MASK, SHIFT, WORD
 
-GRADIENT, HESSIAN, COUNT = 0, 1, 2
-GRADIENT_BITS, HESSIAN_BITS = 50, 39  # the most that one row may take
-TILE = 4
-CHUNK = 4095
-
-_COUNT_SHIFT = 52  # a chunk's Hessians stay below this bit
-_CHUNK_WORDS = 6 * CHUNK  # a row takes a pair, and 32 or 64 bytes of bins
-_TILE_BINS = 256
-_STRIDE = _TILE_BINS + 4  # not a multiple of a page, where equal bins would share cache sets
-_FEW_ROWS = 128  # below this, emptying a tile costs more than it saves
+TABLE_BINS = 256
+STRIDE = TABLE_BINS + 8  # not a multiple of a page, where equal bins would share cache sets
+UNROLLED = 4
 _AHEAD = 24  # rows between a prefetch and its use
 
-_add_to_tile = tile_adder(_STRIDE)
-
-
-def new_scratch(bin_type: Any) -> tuple[Integers, Integers, Bins]:
-    """One thread's working space: a tile of zeros, a chunk, and that chunk seen as bins."""
-    space = np.zeros(2 * TILE * _STRIDE + _CHUNK_WORDS + 8, np.int64)
-    tile, chunk = np.split(space[-space.ctypes.data % 64 // 8 :], [2 * TILE * _STRIDE])
-    return tile, chunk, chunk.view(bin_type)
-
-
-@bare_step
-def packed_pair(pairs: Floats, row: int, scales: tuple[float, float]) -> tuple[int, int]:
-    hessian = nearest_integer(pairs[row, 1] * scales[1])
-    return nearest_integer(pairs[row, 0] * scales[0]), hessian + (1 << _COUNT_SHIFT)
+# Neighbouring columns. The first `n_swept` are added to tables `STRIDE` apart, in a loop that
+# looks nothing up and is twice as fast. Entries `swept` to `picked` of the tables describe those,
+# and entries `picked` to `end` are columns that are added one by one.
+BAND = np.dtype(
+    [(name, np.int64) for name in ("column", "last_column", "n_swept", "swept", "picked", "end")]
+)
+# `offset` is the feature's place in a histogram, or -1 if its sums are not wanted.
+TABLE = np.dtype([(name, np.int64) for name in ("column", "start", "n_bins", "offset")])
 
 
 @bare_step
-def add_packed(sums: Array, cell: Any, gradient: int, packed: int) -> None:
-    sums[GRADIENT, cell] += gradient
-    sums[HESSIAN, cell] += packed & ((1 << _COUNT_SHIFT) - 1)
-    sums[COUNT, cell] += np.int64(unsigned(packed) >> unsigned(_COUNT_SHIFT))
-
-
-@bare_step
-def _empty_table(table: Integers, sums: Array, start: int, stop: int) -> None:
-    for cell in range(stop - start):
-        add_packed(sums, unsigned(start + cell), table[2 * cell], table[2 * cell + 1])
-    for cell in range(2 * (stop - start)):
-        table[cell] = 0
-
-
-@bare_step
-def _gather_pairs(
-    pairs: Floats, scales: Any, rows: Array, n_rows: int, entry_size: int, chunk: Integers
+def _add_rows(
+    bins: Bins, words: Integers, rows: Array, n_rows: int, band: Any, tables: Array, cells: Integers
 ) -> None:
+    width, column, last_column = bins.shape[1], band.column, band.last_column
+    n_groups, picked = band.n_swept // UNROLLED, tables[band.picked : band.end]
     for index in range(n_rows):
-        prefetch(pairs, 2 * np.int64(rows[unsigned(min(index + 2 * _AHEAD, len(rows) - 1))]))
-        entry = index * entry_size
-        chunk[unsigned(entry)], chunk[unsigned(entry + 1)] = packed_pair(pairs, rows[index], scales)
+        later = np.int64(rows[unsigned(min(index + _AHEAD, len(rows) - 1))])
+        prefetch(bins, later * width + column)
+        prefetch(bins, later * width + last_column)
+        prefetch(words, later)
+        word, values = words[rows[index]], bins[rows[index]]
+        for group in range(n_groups):
+            for member in range(UNROLLED):
+                table = UNROLLED * group + member
+                value = np.uint8(values[unsigned(column + table)])
+                cells[unsigned(table * STRIDE) + value] += word
+        for table in range(len(picked)):
+            value = values[unsigned(picked[table].column)]
+            cells[unsigned(picked[table].start) + value] += word
 
 
 @bare_step
-def _gather_bins(
-    bins: Bins, rows: Array, n_rows: int, column: int, entry_size: int, chunk: Integers
+def _empty_tables(
+    tables: Array, cells: Integers, word: int, fields: Integers, overwrite: bool, sums: Integers
 ) -> None:
-    width, half = bins.shape[1], 32 // bins.itemsize
-    last_column = min(column + (half if entry_size == 6 else 2 * half), width) - 1
+    kept = 0 if overwrite else -1
+    for index in range(len(tables)):
+        table = tables[index]
+        source = cells[table.start : table.start + table.n_bins]
+        for kind in range(len(fields) * (table.offset >= 0)):
+            if fields[kind, WORD] == word:
+                target = sums[kind, table.offset :]
+                shift, mask = fields[kind, SHIFT], fields[kind, MASK]
+                for cell in range(len(source)):
+                    target[cell] = (target[cell] & kept) + (source[cell] >> shift & mask)
+        for cell in range(len(source)):
+            source[cell] = 0
+
+
+@bare_step
+def _add_sparse_rows(
+    row_starts: Array, entries: Array, words: Integers, rows: Array, n_rows: int, cells: Integers
+) -> Any:
+    """Add the cells that the rows list, and return the sum of the rows' words."""
+    total = 0
     for index in range(n_rows):
-        later = np.int64(rows[unsigned(min(index + _AHEAD, len(rows) - 1))]) * width
-        prefetch(bins, later + column)
-        prefetch(bins, later + last_column)
-        start = np.int64(rows[index]) * width + column
-        copy_32_bytes(bins, start, chunk, index * entry_size + 2)
-        if entry_size > 6:
-            copy_32_bytes(bins, start + half, chunk, index * entry_size + 6)
+        prefetch(row_starts, np.int64(rows[unsigned(min(index + 2 * _AHEAD, len(rows) - 1))]))
+        later = rows[unsigned(min(index + _AHEAD, len(rows) - 1))]
+        prefetch(entries, np.int64(row_starts[later]))
+        prefetch(entries, np.int64(row_starts[later + unsigned(1)]))
+        prefetch(words, np.int64(later))
+        word = words[rows[index]]
+        total += word
+        for entry in range(row_starts[rows[index]], row_starts[rows[index] + unsigned(1)]):
+            cells[entries[entry]] += word
+    return total
 
 
 @bare_step
-def _add_tile(
-    columns: Any, offsets: Integers, n_rows: int, entry_size: int, scratch: Any, sums: Array
-) -> None:
-    """Add the chunk to the features that `offsets` bounds. Spare `columns` repeat the last."""
-    tile, chunk, chunk_bins = scratch
-    n_features, widest = len(offsets) - 1, 0
-    for table in range(n_features):
-        widest = max(widest, offsets[table + 1] - offsets[table])
-    if widest <= _TILE_BINS and n_rows * _TILE_BINS >= _FEW_ROWS * widest:
-        _add_to_tile(tile, chunk, n_rows, entry_size, columns, chunk_bins)
-        for table in range(n_features):
-            _empty_table(tile[2 * table * _STRIDE :], sums, offsets[table], offsets[table + 1])
-        for cell in range(2 * n_features * _STRIDE, 2 * TILE * _STRIDE):
-            tile[unsigned(cell)] = 0
-        return
-    per_word = 8 // chunk_bins.itemsize
-    for table in range(n_features):
-        start, column = offsets[table], 2 * per_word + columns[table]
-        for entry in range(0, n_rows * entry_size, entry_size):
-            cell = unsigned(start + chunk_bins[unsigned(entry * per_word + column)])
-            add_packed(sums, cell, chunk[unsigned(entry)], chunk[unsigned(entry + 1)])
-
-
-@bare_step
-def clear(sums: Array, start: int, stop: int) -> None:
-    for kind in range(3):
-        for cell in range(stop - start):
-            sums[kind, unsigned(start + cell)] = 0
+def _fill_commonest(tables: Array, commonest: Bins, total: int, cells: Integers) -> None:
+    """The rows that list no cell of a feature are in its commonest bin."""
+    for index in range(len(tables)):
+        source, listed = cells[tables[index].start :], 0
+        for cell in range(tables[index].n_bins):
+            listed += source[cell]
+        source[commonest[tables[index].column]] = total - listed
 
 
 @bare_kernel
 def build_histograms(
     bins: Bins,
-    pairs: Floats,
-    scales: tuple[float, float],
+    sparse: tuple[Array, Array, Bins],
+    words: Integers,
+    fields: Integers,
     rows: Array,
     starts: Integers,
     slots: Integers,
-    features: Integers,
-    offsets: Integers,
+    bands: Array,
+    tables: Array,
     overwrite: bool,
-    scratch: Any,
+    cells: Integers,
     histograms: Integers,
 ) -> None:
     """Add `rows[starts[i] : starts[i + 1]]` to `histograms[slots[i]]`, for each i.
 
-    `pairs` is [rows, (gradient, Hessian)] and `histograms` is [slots, 3, bins]. `features` rise,
-    and the bins of `features[j]` lie from `offsets[j]` to `offsets[j + 1]`. Bins are copied 32
-    bytes at a time, so 64 bytes past their end must be readable.
+    `words` is [words, rows] and `histograms` is [slots, kinds, bins]. `cells` is working space
+    that holds zeros before and after. `sparse` is what `list_uncommon` makes, or empty arrays.
     """
-    entry_size = 6 if (features[-1] - features[0]) * bins.itemsize < 32 else 10
-    band_width, chunk_rows = (entry_size - 2) * 8 // bins.itemsize, _CHUNK_WORDS // entry_size
+    row_starts, entries, commonest = sparse
     for group in range(len(slots)):
-        sums, end = histograms[slots[group]], starts[group + 1]
-        if overwrite and starts[group] == end:
-            clear(sums, offsets[0], offsets[-1])
-        for start in range(starts[group], end, chunk_rows):
-            n_rows, first, band = min(chunk_rows, end - start), 0, -band_width
-            _gather_pairs(pairs, scales, rows[start:], n_rows, entry_size, scratch[1])
-            while first < len(features):
-                last = min(first + TILE, len(features)) - 1
-                while features[last] - features[first] >= band_width:
-                    last -= 1
-                if features[last] >= band + band_width:
-                    band = features[first]
-                    _gather_bins(bins, rows[start:], n_rows, band, entry_size, scratch[1])
-                if overwrite and start == starts[group]:
-                    clear(sums, offsets[first], offsets[last + 1])
-                columns = (
-                    features[first] - band,
-                    features[min(first + 1, last)] - band,
-                    features[min(first + 2, last)] - band,
-                    features[last] - band,
-                )
-                _add_tile(columns, offsets[first : last + 2], n_rows, entry_size, scratch, sums)
-                first = last + 1
+        sums, first, end = histograms[slots[group]], starts[group], starts[group + 1]
+        for start in range(first, max(end, first + overwrite), CHUNK):
+            chunk, n_rows = rows[start:], min(CHUNK, end - start)
+            for index in range(len(bands)):
+                band = bands[index]
+                own = tables[band.swept : band.end]
+                for word in range(fields[COUNT, WORD] + 1):
+                    if len(row_starts):
+                        total = _add_sparse_rows(
+                            row_starts, entries, words[word], chunk, n_rows, cells
+                        )
+                        _fill_commonest(own, commonest, total, cells)
+                    else:
+                        _add_rows(bins, words[word], chunk, n_rows, band, tables, cells)
+                    _empty_tables(own, cells, word, fields, overwrite and start == first, sums)
+
+
+@bare_kernel
+def list_uncommon(
+    bins: Bins, commonest: Bins, table_starts: Integers, row_starts: Array, entries: Array
+) -> None:
+    """List each row's cells outside the commonest bins. `entries` needs one place to spare."""
+    end, row_starts[0] = 0, 0
+    for row in range(len(bins)):
+        values = bins[row]
+        for column in range(len(values)):
+            entries[unsigned(end)] = table_starts[column] + values[column]
+            end += values[column] != commonest[column]
+        row_starts[row + 1] = end
 
 
 @bare_kernel
 def sum_excluded(
-    states: Array, classes: Floats, pairs: Floats, scales: tuple[float, float], sums: Integers
+    states: Array, classes: Floats, words: Integers, fields: Integers, sums: Integers
 ) -> None:
     """Add the rows that a tree did not learn from to `sums[node, channel]`."""
     for row in range(len(states)):
         if states[row] & 1:
             cell = sums[states[row] >> 1, int(classes[row]) if sums.shape[1] > 1 else 0]
-            cell[GRADIENT] += nearest_integer(pairs[row, 0] * scales[0])
-            cell[HESSIAN] += nearest_integer(pairs[row, 1] * scales[1])
-            cell[COUNT] += 1
+            for kind in range(len(fields)):
+                word = words[fields[kind, WORD], row]
+                cell[kind] += word >> fields[kind, SHIFT] & fields[kind, MASK]

@@ -6,15 +6,19 @@ bit sends a bin right. A leaf leads to itself through the zeros that `sides` sta
 numbers, categories, missing values and leaves all take the same few instructions, with no branch.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dboost.arrays import Array, Bins, Floats, Integers, Words
 from dboost.kernels.intrinsics import prefetch
-from dboost.kernels.jit import bare_kernel, bare_step, kernel, unsigned
+from dboost.kernels.jit import bare_kernel, bare_step, kernel, step, unsigned
 
 _FEATURE, _SIDES, _LEFT = 0, 1, 2
 _WALKED_TOGETHER = 512  # rows that stay in the cache over several steps
 _AHEAD = 64  # rows between a prefetch and its use
+_BYTES_AHEAD = 2048
+_CACHE_LINE = 64
 
 
 @kernel
@@ -43,53 +47,88 @@ def routing_tables(nodes: Array, node_sides: Words, n_bins: Integers) -> tuple[A
     return steps.reshape(-1), sides
 
 
+@step
+def _step(bins: Bins, first: Any, state: Any, steps: Array, sides: Words) -> Any:
+    """The next state of the row that starts at `first` in flat `bins`."""
+    entry = unsigned(4) * state
+    value = unsigned(bins[first + steps[entry + unsigned(_FEATURE)]])
+    word = sides[steps[entry + unsigned(_SIDES)] + (value >> unsigned(6))]
+    right = (word >> (value & unsigned(63))) & unsigned(1)
+    return steps[entry + unsigned(_LEFT)] + right + right
+
+
+@step
+def _pick(state: Any, row: int, ranks: Words, picked: Words, n_picked: Any) -> Any:
+    rank = ranks[state]
+    picked[n_picked] = rank | unsigned(row)
+    return n_picked + unsigned(rank != 0)
+
+
 @bare_step
-def _step(bins: Bins, start: int, stop: int, states: Array, steps: Array, sides: Words) -> None:
-    width = bins.shape[1]
-    is_wide = width * bins.itemsize > 64  # then it matters which of a row's cache lines is needed
-    for row in range(start, stop):
-        if is_wide:
-            later = min(row + _AHEAD, len(states) - 1)
-            prefetch(bins, later * width + steps[unsigned(4) * states[unsigned(later)]])
-        else:
-            prefetch(bins, (row + _AHEAD) * width)
-        entry = unsigned(4) * states[unsigned(row)]
-        value = unsigned(bins[unsigned(row), steps[entry + unsigned(_FEATURE)]])
-        word = sides[steps[entry + unsigned(_SIDES)] + (value >> unsigned(6))]
-        right = (word >> (value & unsigned(63))) & unsigned(1)
-        states[unsigned(row)] = steps[entry + unsigned(_LEFT)] + right + right
+def _move(bins: Bins, width: int, states: Array, steps: Array, sides: Words) -> None:
+    first, is_wide = unsigned(0), width * bins.itemsize > _CACHE_LINE
+    for row in range(len(states)):
+        # In a wide row it matters which of its cache lines is needed.
+        later = states[unsigned(min(row + _AHEAD, len(states) - 1))] if is_wide else 0
+        column = steps[unsigned(4 * later)] if is_wide else 0
+        prefetch(bins, np.int64(first) + _AHEAD * width + column)
+        states[row] = _step(bins, first, states[row], steps, sides)
+        first += unsigned(width)
 
 
-@bare_kernel
+@bare_step
+def _move_and_pick(
+    bins: Bins, width: int, states: Array, steps: Array, sides: Words, ranks: Words, picked: Words
+) -> Any:
+    first, n_picked = unsigned(0), unsigned(0)
+    for row in range(len(states)):
+        prefetch(bins, np.int64(first) + _BYTES_AHEAD)
+        states[row] = state = _step(bins, first, states[row], steps, sides)
+        n_picked = _pick(state, row, ranks, picked, n_picked)
+        first += unsigned(width)
+    return n_picked
+
+
+@kernel
 def route(bins: Bins, states: Array, steps: Array, sides: Words, n_steps: int) -> None:
     """Move every row `n_steps` down, or as far as its leaf."""
-    for start in range(0, len(states), _WALKED_TOGETHER):
+    flat, width = bins.ravel(), bins.shape[1]
+    together = _WALKED_TOGETHER if n_steps > 1 else max(len(states), 1)
+    for start in range(0, len(states), together):
         for _ in range(n_steps):
-            _step(bins, start, min(start + _WALKED_TOGETHER, len(states)), states, steps, sides)
+            _move(flat[start * width :], width, states[start : start + together], steps, sides)
 
 
 @kernel
 def group_rows(
+    bins: Bins,
     states: Array,
-    n_nodes: int,
+    steps: Array,
+    sides: Words,
+    moves: bool,
     nodes: Integers,
     classes: Floats,
     n_channels: int,
     picked: Words,
     grouped: Array,
 ) -> Integers:
-    """List the rows that `nodes` learn from in `grouped`, sorted by node and channel.
+    """Move the rows a step if `moves`, and list in `grouped` those that `nodes` learn from.
 
-    Returns where each group starts. `picked` is working space, one longer than the rows.
+    They are sorted by node and channel. Returns where each group starts. `picked` is working
+    space, one longer than the rows.
     """
-    ranks = np.zeros(2 * n_nodes, np.uint64)
+    ranks = np.zeros(len(steps) // 4, np.uint64)
     for index in range(len(nodes)):
         ranks[2 * nodes[index]] = (index * n_channels + 1) << 32
-    n_picked = 0
-    for row in range(len(states)):
-        rank = ranks[states[row]]
-        picked[unsigned(n_picked)] = rank | unsigned(row)
-        n_picked += rank != 0
+    flat, width = bins.ravel(), bins.shape[1]
+    if moves and width * bins.itemsize <= _CACHE_LINE:
+        end = _move_and_pick(flat, width, states, steps, sides, ranks, picked)
+    else:
+        _move(flat, width, states[: len(states) * moves], steps, sides)
+        end = unsigned(0)
+        for row in range(len(states)):
+            end = _pick(states[row], row, ranks, picked, end)
+    n_picked = np.int64(end)
 
     high, low = unsigned(32), unsigned(0xFFFFFFFF)
     for index in range(n_picked * (n_channels > 1)):

@@ -1,5 +1,8 @@
 """The best split of a node, from its histogram.
 
+A column is searched as running sums: entry 0 is the rest (missing values and rare categories),
+and entry i adds the first i bins to it. Numeric columns are kept that way for subtraction too.
+
 Ties go to the lowest feature, then the lowest threshold. Scores within `_TIE` of each other count
 as equal, so that rounding neither breaks a tie nor splits a node that has nothing to gain.
 """
@@ -9,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from dboost.arrays import Array, Floats, Integers, Words
-from dboost.kernels.histograms import COUNT, GRADIENT, HESSIAN
 from dboost.kernels.jit import bare_kernel, bare_step, unsigned
+from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN
 
 NEWTON, LEAST_ERROR, GINI = 0, 1, 2
 _TIE = 2.0**-48
@@ -39,9 +42,10 @@ COLUMN = np.dtype(
 )
 
 
-def new_workspace(n_channels: int, most_bins: int) -> tuple[Integers, Floats]:
-    """One thread's space for `search_nodes`."""
-    return np.empty((3, most_bins), np.int64), np.empty((2 * n_channels + 1, most_bins))
+def new_workspace(n_channels: int, n_kinds: int, most_bins: int) -> tuple[Array, ...]:
+    """One thread's space for `search_nodes`: three columns, three lists of bins, and scores."""
+    columns = np.empty((3, n_channels, n_kinds, most_bins), np.int64)
+    return columns, np.empty((3, most_bins), np.int64), np.empty(most_bins)
 
 
 @bare_step
@@ -78,12 +82,14 @@ def _node_score(sums: Integers, node: Any, rules: Any) -> Any:
 
 @bare_step
 def _newton_scores(
-    gradients: Floats, hessians: Floats, head: Any, total: Any, rules: Any, scores: Floats
+    gradients: Integers, hessians: Integers, less: Any, total: Any, rules: Any, scores: Floats
 ) -> None:
-    """Score cuts whose left side holds `head` and the running sums."""
+    """Score cuts whose left side holds the running sums minus `less`."""
     reg_lambda, reg_alpha, least = rules.reg_lambda, rules.reg_alpha, rules.min_child_weight
+    gradient_unit, hessian_unit = rules.gradient_unit, rules.hessian_unit
     for cut in range(len(scores)):
-        gradient, hessian = gradients[cut] + head[0], hessians[cut] + head[1]
+        gradient = (gradients[cut] - less[0]) * gradient_unit
+        hessian = (hessians[cut] - less[1]) * hessian_unit
         other = total[1] - hessian
         left = max(abs(gradient) - reg_alpha, 0.0)
         right = max(abs(total[0] - gradient) - reg_alpha, 0.0)
@@ -94,9 +100,9 @@ def _newton_scores(
 
 @bare_step
 def _bound_scores(
-    gradients: Floats,
-    hessians: Floats,
-    head: Any,
+    gradients: Integers,
+    hessians: Integers,
+    less: Any,
     total: Any,
     rules: Any,
     scores: Floats,
@@ -106,7 +112,8 @@ def _bound_scores(
     """Score again with leaves held to the node's bounds, and strike cuts that go the wrong way."""
     lower, upper = node.lower, node.upper
     for cut in range(len(scores)):
-        gradient, hessian = gradients[cut] + head[0], hessians[cut] + head[1]
+        gradient = (gradients[cut] - less[0]) * rules.gradient_unit
+        hessian = (hessians[cut] - less[1]) * rules.hessian_unit
         left = leaf_value(gradient, hessian, rules, lower, upper)
         right = leaf_value(total[0] - gradient, total[1] - hessian, rules, lower, upper)
         score = _score_at(left, gradient, hessian, rules)
@@ -116,23 +123,51 @@ def _bound_scores(
 
 @bare_step
 def _vote_scores(
-    running: Floats, first: int, with_rest: bool, sums: Integers, rules: Any, scores: Floats
+    running: Integers,
+    start: int,
+    first: int,
+    rest_left: bool,
+    sums: Integers,
+    rules: Any,
+    scores: Floats,
 ) -> None:
-    """Score cuts by the class weights on each side. The rest's are in the last column."""
+    """Score the cuts from `first` on by the class weights on each side."""
     for cut in range(len(scores)):
         score = 0.0
         for side in range(2):
             total, largest, squares = 0.0, 0.0, 0.0
             for channel in range(len(sums)):
-                weight = running[2 * channel, first + cut] + with_rest * running[2 * channel, -1]
-                if side:
-                    weight = sums[channel, GRADIENT] * rules.gradient_unit - weight
+                cells = running[channel, GRADIENT, start:]
+                left = cells[unsigned(first + cut)] - (0 if rest_left else cells[0])
+                weight = (sums[channel, GRADIENT] - left if side else left) * rules.gradient_unit
                 total, largest = total + weight, max(largest, weight)
                 squares += weight * weight
             if total <= 0 or total < rules.min_child_weight:
                 score = -np.inf
             score += squares / total if rules.criterion == GINI and total > 0 else largest
         scores[cut] = score
+
+
+@bare_step
+def _flip_negative(bits: int) -> Any:
+    """Makes the bits of floats sort as integers do, and undoes that."""
+    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+
+
+@bare_step
+def _highest(scores: Floats) -> Any:
+    highest = _flip_negative(np.float64(-np.inf).view(np.int64))
+    for cut in range(len(scores)):  # an integer maximum vectorises
+        highest = max(highest, _flip_negative(np.float64(scores[cut]).view(np.int64)))
+    return np.int64(_flip_negative(highest)).view(np.float64)
+
+
+@bare_step
+def _n_below(counts: Integers, bound: int) -> Any:
+    n = 0
+    for cut in range(len(counts)):
+        n += counts[cut] < bound
+    return n
 
 
 @bare_step
@@ -168,8 +203,7 @@ def _order_categories(
         for channel in range(len(sums)):
             hessian += histogram[channel, HESSIAN, cell]
         excess = (histogram[lead, GRADIENT, cell] - mean * hessian) / max(hessian + lent, 1.0)
-        bits = np.float64(excess).view(np.int64)
-        ordered = bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+        ordered = _flip_negative(np.float64(excess).view(np.int64))
         order[index] = (ordered >> 16 << 16) | order[index]
     _sort(order, spare)
     for index in range(len(order)):
@@ -177,136 +211,130 @@ def _order_categories(
 
 
 @bare_step
-def _record_split(
-    histogram: Integers,
+def _line_up_categories(
+    histogram: Integers, start: int, n_bins: int, sums: Integers, node: Any, rules: Any, space: Any
+) -> Any:
+    """Put the running sums of the sorted categories in the third column; return their length."""
+    running, order, n = space[0][2], space[1][0], 0
+    for cell in range(1, n_bins):
+        count = 0
+        for channel in range(len(sums)):
+            count += histogram[channel, COUNT, unsigned(start + cell)]
+        order[unsigned(n)] = cell
+        n += count >= rules.min_category_rows
+    _order_categories(histogram, start, sums, node, rules, order[:n], space[1][1])
+    for channel in range(len(sums)):
+        for kind in range(sums.shape[1]):
+            cells, total = histogram[channel, kind, start:], sums[channel, kind]
+            for index in range(n, 0, -1):
+                running[channel, kind, unsigned(index)] = total
+                total -= cells[unsigned(order[unsigned(index - 1)])]
+            running[channel, kind, 0] = total
+    return n + 1
+
+
+@bare_step
+def _best_cut(
+    running: Integers,
+    start: int,
+    n: int,
     column: Any,
-    n_bins: int,
-    order: Integers,
-    n_left: int,
-    rest_left: bool,
     sums: Integers,
     node: Any,
-    left_sums: Integers,
-    sides: Words,
-) -> None:
-    """Note the sums and bits of a split after `n_left` bins of `order`."""
-    # The rest always goes right of a categorical split, so that its left side is a plain set.
-    chosen = order[n_left:] if rest_left else order[:n_left]
-    for channel in range(len(sums)):
-        for kind in range(3):
-            cells, total = histogram[channel, kind, column.start :], 0
-            for index in range(len(chosen)):
-                total += cells[unsigned(chosen[index])]
-            left_sums[channel, kind] = total
-            if rest_left and not column.categorical:
-                left_sums[channel, kind] = sums[channel, kind] - total
-    node.feature, node.monotone = column.feature, column.monotone
-    node.missing_left = rest_left and not column.categorical
-    node.threshold_bin = n_bins - 1 if n_left == len(order) and not rest_left else order[n_left - 1]
-    for word in range((n_bins + 63) // 64):
-        n_low = 0 if column.categorical else min(max(node.threshold_bin + 1 - 64 * word, 0), 64)
-        sides[word] = -1 << n_low if n_low < 64 else 0
-    sides[0] = sides[0] >> unsigned(1) << unsigned(1) | unsigned(not node.missing_left)
-    for index in range(len(chosen) * column.categorical):
-        sides[chosen[index] >> 6] ^= unsigned(1) << unsigned(chosen[index] & 63)
+    rules: Any,
+    space: Any,
+) -> Any:
+    """(last entry on the left, whether the rest goes left), or entry 0 if the node has better.
+
+    The rest is tried on both sides.
+    """
+    counts = running[0, COUNT, start : start + n]
+    if len(sums) > 1:
+        counts = space[1][2, :n]
+        for cut in range(n):
+            counts[cut] = 0
+            for channel in range(len(sums)):
+                counts[cut] += running[channel, COUNT, start + cut]
+    gradients, hessians = running[0, GRADIENT, start:], running[0, HESSIAN, start:]
+    total = sums[0, GRADIENT] * rules.gradient_unit, node.hessian * rules.hessian_unit
+    cost = rules.category_cost * max(n - 3, 0) * column.categorical
+    n_rest, best, goes_left = counts[0], 0, False
+    for side in range(1 + (n_rest > 0)):
+        n_less = 0 if side else n_rest
+        first = _n_below(counts, max(rules.min_samples_leaf + n_less, n_rest + 1))
+        last = _n_below(counts, node.count - rules.min_samples_leaf + n_less + 1)
+        scores = space[2][: max(last - first, 0)]
+        if rules.criterion == NEWTON:
+            less = (0, 0) if side else (gradients[0], hessians[0])
+            from_first = gradients[first:], hessians[first:], less, total, rules, scores
+            _newton_scores(*from_first)
+            if column.monotone or node.lower > -np.inf or node.upper < np.inf:
+                _bound_scores(*from_first, node, column.monotone)
+        else:
+            _vote_scores(running, start, first, side == 1, sums, rules, scores)
+        highest = _highest(scores)
+        if highest > node.score + abs(node.score) * _TIE + cost:
+            best, least = 0, highest - abs(highest) * _TIE
+            while scores[unsigned(best)] < least:
+                best += 1
+            node.score, goes_left = scores[best] - cost, side == 1
+            best += first
+    if best and n_rest == 0:
+        # Nothing was seen to learn from, so missing values will follow the greater weight.
+        weight = 0
+        for channel in range(len(sums)):
+            weight += running[channel, HESSIAN, start + best]
+        goes_left = weight > node.hessian - weight
+    elif best and not column.categorical and counts[best] == node.count:
+        best = n - 1
+    return best, goes_left
 
 
 @bare_step
 def _search_column(
     histogram: Integers,
-    column: Any,
+    start: int,
     n_bins: int,
+    column: Any,
     sums: Integers,
     node: Any,
     rules: Any,
-    integers: Integers,
-    floats: Floats,
+    space: Any,
     left_sums: Integers,
     sides: Words,
 ) -> None:
-    """Keep this column's best split if it beats the node's best so far.
-
-    Bins with rows are lined up and cut in two. The rest, which are the missing values and any
-    rare categories, are tried on both sides.
-    """
-    order, counts, start, n_channels = integers[0], integers[1], column.start, len(sums)
-    bin_counts = histogram[0, COUNT, start : start + n_bins]
-    if n_channels > 1:
-        for cell in range(n_bins):
-            integers[2, cell] = 0
-            for channel in range(n_channels):
-                integers[2, cell] += histogram[channel, COUNT, start + cell]
-        bin_counts = integers[2]
-    fewest = rules.min_category_rows if column.categorical else 1
-    n = 0
-    for cell in range(1, n_bins):
-        order[unsigned(n)] = cell
-        n += bin_counts[unsigned(cell)] >= fewest
-    if n == 0:
-        return
-    cost = 0.0
+    """Keep this column's best split, with its sums and bits, if it beats the node's best so far."""
+    running, n = histogram, n_bins
     if column.categorical:
-        _order_categories(histogram, start, sums, node, rules, order[:n], counts)
-        cost = rules.category_cost * max(n - 2, 0)
+        n = _line_up_categories(histogram, start, n_bins, sums, node, rules, space)
+        running, start = space[0][2], 0
+    cut, rest_left = _best_cut(running, start, n, column, sums, node, rules, space)
+    if cut == 0:
+        return
+    # The rest always goes right of a categorical split, so that its left side is a plain set.
+    is_mirrored = rest_left and column.categorical == 1
+    for channel in range(len(sums)):
+        for kind in range(sums.shape[1]):
+            cells = running[channel, kind, start:]
+            left = cells[cut] - (0 if rest_left else cells[0])
+            left_sums[channel, kind] = sums[channel, kind] - left if is_mirrored else left
+    node.feature, node.monotone, node.threshold_bin = column.feature, column.monotone, cut
+    node.missing_left = rest_left and not is_mirrored
+    for word in range((n_bins + 63) // 64):
+        n_low = 0 if column.categorical else min(max(cut + 1 - 64 * word, 0), 64)
+        sides[word] = -1 << n_low if n_low < 64 else 0
+    sides[0] = sides[0] >> unsigned(1) << unsigned(1) | unsigned(not node.missing_left)
+    chosen = space[1][0, cut : n - 1] if is_mirrored else space[1][0, :cut]
+    for index in range(len(chosen) * column.categorical):
+        sides[chosen[index] >> 6] ^= unsigned(1) << unsigned(chosen[index] & 63)
 
-    gradient_unit, hessian_unit = rules.gradient_unit, rules.hessian_unit
-    for channel in range(n_channels):
-        gradients, hessians = histogram[channel, 0, start:], histogram[channel, 1, start:]
-        running_gradients, running_hessians = floats[2 * channel], floats[2 * channel + 1]
-        gradient, hessian, count = 0, 0, 0
-        for index in range(n):
-            cell = unsigned(order[index])
-            gradient, hessian = gradient + gradients[cell], hessian + hessians[cell]
-            count += bin_counts[cell]
-            running_gradients[index] = gradient * gradient_unit
-            running_hessians[index] = hessian * hessian_unit
-            counts[index] = count
-        running_gradients[-1] = (sums[channel, GRADIENT] - gradient) * gradient_unit
-        running_hessians[-1] = (sums[channel, HESSIAN] - hessian) * hessian_unit
 
-    n_rest = node.count - counts[n - 1]
-    total = sums[0, GRADIENT] * gradient_unit, node.hessian * hessian_unit
-    for rest_left in range(1 + (n_rest > 0)):
-        first, last = 0, n
-        while first < n and counts[first] + rest_left * n_rest < rules.min_samples_leaf:
-            first += 1
-        most = node.count - rest_left * n_rest - rules.min_samples_leaf
-        while last > 0 and counts[last - 1] > most:
-            last -= 1
-        scores = floats[-1, : max(last - first, 0)]
-        if rules.criterion == NEWTON:
-            head = rest_left * floats[0, -1], rest_left * floats[1, -1]
-            gradients_on, hessians_on = floats[0, first:], floats[1, first:]
-            _newton_scores(gradients_on, hessians_on, head, total, rules, scores)
-            if column.monotone or node.lower > -np.inf or node.upper < np.inf:
-                _bound_scores(
-                    gradients_on, hessians_on, head, total, rules, scores, node, column.monotone
-                )
-        else:
-            _vote_scores(floats, first, rest_left == 1, sums, rules, scores)
-
-        needed = node.score + abs(node.score) * _TIE + cost
-        n_better = 0
-        for cut in range(len(scores)):
-            n_better += scores[cut] > needed
-        if n_better == 0:
-            continue
-        best = 0
-        for cut in range(len(scores)):
-            if scores[cut] > needed:
-                best, needed = cut, scores[cut] + abs(scores[cut]) * _TIE
-        node.score = scores[best] - cost
-        best += first
-        goes_left = rest_left == 1
-        if n_rest == 0:
-            # Nothing was seen to learn from, so missing values will follow the greater weight.
-            weight = 0.0
-            for channel in range(n_channels):
-                weight += floats[2 * channel + 1, best]
-            goes_left = 2 * weight > total[1]
-        _record_split(
-            histogram, column, n_bins, order[:n], best + 1, goes_left, sums, node, left_sums, sides
-        )
+@bare_step
+def _accumulate(source: Integers, target: Integers) -> None:
+    total = 0
+    for cell in range(len(source)):
+        total += source[cell]
+        target[cell] = total
 
 
 @bare_kernel
@@ -323,36 +351,52 @@ def search_nodes(
     sums: Integers,
     left_sums: Integers,
     sides: Words,
-    integers: Integers,
-    floats: Floats,
+    space: Any,
 ) -> None:
     """Find the best splits of nodes whose histograms were built, and of their siblings.
 
     `jobs[i]` is (node, sibling or -1) and `built[i]` is the node's histogram. The sibling's comes
     from the parent's, in place in `kept`. `allowed` is [jobs, 2, columns], or empty for all.
+    Work goes a column at a time, so that each is still in the cache when it is searched.
     """
     rules = all_rules[0]
     for job in range(share, len(jobs), n_shares):
-        for member in range(1 + (jobs[job, 1] >= 0)):
-            index = jobs[job, member]
-            node = nodes[index]
-            if not node.open:
-                continue
-            own_score = _node_score(sums[index], node, rules)
-            node.score = own_score + rules.min_split_gain
-            histogram = kept[node.slot] if member else built[job]
-            for place in range(len(columns) - 1):
-                start, stop = columns[place].start, columns[place + 1].start
-                # A column at a time, so that it is still in the cache when it is searched.
-                for channel in range(sums.shape[1] * (node.slot >= 0)):
-                    for kind in range(3):
-                        source = built[job, channel, kind, start:stop]
-                        target = kept[node.slot, channel, kind, start:stop]
+        members = jobs[job, : 1 + (jobs[job, 1] >= 0)]
+        for index in members:
+            nodes[index].gain = _node_score(sums[index], nodes[index], rules)
+            nodes[index].score = nodes[index].gain + rules.min_split_gain
+        slot, parent_slot = nodes[members[0]].slot, nodes[members[-1]].slot
+        keeps_sibling = nodes[members[0]].depth + 1 < rules.max_depth
+        for place in range(len(columns) - 1):
+            column, start = columns[place], columns[place].start
+            n_bins = columns[place + 1].start - start
+            own, own_start = (kept[slot], start) if slot >= 0 else (space[0][0], 0)
+            other, other_start = (kept[parent_slot], start) if keeps_sibling else (space[0][1], 0)
+            for channel in range(sums.shape[1]):
+                for kind in range(sums.shape[2]):
+                    source = built[job, channel, kind, start : start + n_bins]
+                    target = own[channel, kind, own_start:]
+                    if column.categorical:
                         for cell in range(len(source)):
-                            target[cell] = target[cell] - source[cell] if member else source[cell]
-                if len(allowed) == 0 or allowed[job, member, place]:
+                            target[cell] = source[cell]
+                    else:
+                        _accumulate(source, target)
+                    if len(members) > 1:
+                        parent = kept[parent_slot, channel, kind, start:]
+                        if keeps_sibling:
+                            for cell in range(len(source)):
+                                parent[cell] -= target[cell]
+                        else:
+                            for cell in range(len(source)):
+                                other[channel, kind, cell] = parent[cell] - target[cell]
+            for member in range(len(members)):
+                index = members[member]
+                if nodes[index].open and (len(allowed) == 0 or allowed[job, member, place]):
                     _search_column(
-                        histogram, columns[place], stop - start, sums[index], node, rules,
-                        integers, floats, left_sums[index], sides[index],
+                        other if member else own, other_start if member else own_start, n_bins,
+                        column, sums[index], nodes[index], rules, space,
+                        left_sums[index], sides[index],
                     )  # fmt: skip
-            node.gain = node.score - own_score if node.feature >= 0 else 0.0
+        for index in members:
+            node = nodes[index]
+            node.gain = node.score - node.gain if node.feature >= 0 else 0.0

@@ -52,6 +52,8 @@ class Loss:
     baseline_is_best: bool = False
     # Whether leaves take their values from `leaf_summary` rather than from a Newton step.
     refits_leaves: bool = False
+    # Whether every Hessian is exactly 1, which spares summing them.
+    has_unit_hessians: bool = False
 
     def value(self, y: Floats, raw: Floats) -> Floats:
         """The loss of each row."""

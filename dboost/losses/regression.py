@@ -15,6 +15,7 @@ class SquaredError(FusedLoss):
     name = "squared_error"
     default_metrics = ("rmse",)
     baseline_is_best = True
+    has_unit_hessians = True
 
     def derive(self, rows: Scored, gradients: Floats, hessians: Floats) -> Floats:
         losses = np.empty(len(rows.target))
@@ -29,6 +30,7 @@ class AbsoluteError(Loss):
     name = "absolute_error"
     default_metrics = ("mae",)
     refits_leaves = True
+    has_unit_hessians = True
 
     def value(self, y: Floats, raw: Floats) -> Floats:
         return np.abs(raw - y)
@@ -47,6 +49,7 @@ class Quantile(Loss):
     parameter = "alpha"
     default_metrics = ("pinball",)
     refits_leaves = True
+    has_unit_hessians = True
 
     def __init__(self, alpha: float = 0.5) -> None:
         self.alpha = number_between("The quantile's alpha", alpha, 0, 1)
@@ -68,6 +71,7 @@ class Huber(Loss):
     name = "huber"
     parameter = "delta"
     refits_leaves = True
+    has_unit_hessians = True
 
     def __init__(self, delta: float = 1.0) -> None:
         self.delta = number_between("Huber's delta", delta, 0)

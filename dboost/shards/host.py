@@ -31,6 +31,7 @@ from dboost.shards.histograms import HistogramBuilder, held_out_sums
 from dboost.shards.loading import cut_into_shards, rows_per_shard
 from dboost.shards.replay import replay_stage
 from dboost.shards.shard import Shard
+from dboost.shards.sparse import list_if_sparse
 from dboost.shards.store import Store
 
 _UPDATES_PER_SCORE = 10  # what a pass over the scores costs, in histogram updates
@@ -68,7 +69,12 @@ class ShardHost:
         shards: list[Shard] = []
         try:
             for fixed, scores in cut_into_shards(blocks, shard_rows, replayed, self._store):
-                shards.append(shard := Shard(part.id, part.validation, fixed, self._store))
+                sparse = None
+                if not part.validation:
+                    sparse = list_if_sparse(
+                        fixed.open()["bins"], recipe.binning.n_bins, self._store
+                    )
+                shards.append(shard := Shard(part.id, part.validation, fixed, sparse, self._store))
                 if self._run and self._takes_part(shard, self._run[0]):
                     shard.begin(self._run[0], self._run[1].intercept)
                     if scores:

@@ -4,8 +4,9 @@ import numpy as np
 
 from dboost.kernels.gradients import draw_rows, plant
 from dboost.kernels.hashing import salt, uniform
+from dboost.kernels.packing import pack
 from dboost.protocol import Plan, Planting
-from dboost.shards.shard import Shard, targets_of
+from dboost.shards.shard import Arrays, Shard, targets_of
 
 # A sample this small is copied together, so that the other rows are not read at every level.
 _COMPACTED_SHARE = 0.5
@@ -13,8 +14,11 @@ _COMPACTED_SHARE = 0.5
 
 def plant_shard(shard: Shard, planting: Planting, plan: Plan) -> None:
     settings = plan.settings
-    if settings.subsample < 1 and shard.drawn_for_stage != planting.stage:
-        _draw(shard, planting, plan)
+    if shard.packed_for_stage != planting.stage:
+        if settings.subsample < 1:
+            _draw(shard, planting, plan)
+        _pack(shard.open_learning_rows(), planting, plan)
+        shard.packed_for_stage = planting.stage
     shard.steps_to_leaves = None if shard.is_sampled else 1
 
     for fold in range(planting.n_folds):
@@ -25,6 +29,13 @@ def plant_shard(shard: Shard, planting: Planting, plan: Plan) -> None:
             excluded = excluded | ((draws * planting.n_folds).astype(np.uint8) == fold)
         for tree in range(fold * plan.n_trees, (fold + 1) * plan.n_trees):
             plant(excluded, tree, shard.open_learning_rows()["states"][tree])
+
+
+def _pack(arrays: Arrays, planting: Planting, plan: Plan) -> None:
+    fields, dithers = plan.packing.fields, plan.packing.dithers
+    for tree, pairs in enumerate(arrays["pairs"]):
+        seed = salt("rounding", planting.stage, tree)
+        pack(pairs, planting.scales, fields, dithers, arrays["keys"], seed)
 
 
 def _draw(shard: Shard, planting: Planting, plan: Plan) -> None:
@@ -38,7 +49,6 @@ def _draw(shard: Shard, planting: Planting, plan: Plan) -> None:
         arrays["pairs"],
         arrays["excluded"],
     )
-    shard.drawn_for_stage = planting.stage
     if settings.subsample > _COMPACTED_SHARE:
         return
 
@@ -47,7 +57,7 @@ def _draw(shard: Shard, planting: Planting, plan: Plan) -> None:
         n_drawn,
         {
             "bins": ((room, arrays["bins"].shape[1]), arrays["bins"].dtype),
-            "pairs": ((plan.n_trees, room, 2), np.float64),
+            "pairs": ((plan.n_trees, 2, room), np.float64),
             "states": ((len(arrays["states"]), room), np.uint32),
             "target": ((room,), np.float64),
             "keys": ((room,), np.uint64),
@@ -56,10 +66,12 @@ def _draw(shard: Shard, planting: Planting, plan: Plan) -> None:
     )
     sample = shard.open_learning_rows()
     sample["excluded"][:] = 0
-    copies = [(arrays["bins"], sample["bins"]), *zip(arrays["pairs"], sample["pairs"], strict=True)]
+    copies = [(arrays["bins"], sample["bins"])]
+    for pairs, copy in zip(arrays["pairs"], sample["pairs"], strict=True):
+        copies += zip(pairs, copy[:, :n_drawn], strict=True)
     if plan.votes:
         copies.append((targets_of(arrays), sample["target"]))
-    if settings.stage_search:
+    if settings.stage_search or plan.packing.dithers:
         copies.append((arrays["keys"], sample["keys"]))
     drawn = np.flatnonzero(arrays["excluded"] == 0)
     for source, target in copies:

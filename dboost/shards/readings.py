@@ -46,10 +46,10 @@ def advance(shard: Shard, request: Advance, plan: Plan, is_last: bool) -> Readin
             block |= _held_out_metrics(arrays, start, stop, plan, is_last)
         reading = combine(reading, block)
     if len(shard.probes):
-        pairs = shard.open()["pairs"][:, shard.probes]
+        pairs = shard.open()["pairs"].take(shard.probes, axis=2)
         with np.errstate(over="ignore"):  # such gradients are refused by name
-            reading["spread"] = ExactSum.of(np.square(pairs[..., 0])), ExactSum.of(pairs[..., 1])
-    shard.steps_to_leaves, shard.drawn_for_stage = None, -1
+            reading["spread"] = ExactSum.of(np.square(pairs[:, 0])), ExactSum.of(pairs[:, 1])
+    shard.steps_to_leaves, shard.packed_for_stage = None, -1
     return reading
 
 
@@ -60,8 +60,8 @@ def reweigh(shard: Shard, request: Reweigh, plan: Plan) -> Largest:
         rows = scored(arrays, start, stop)
         # Only held-out rows can exceed the shift, and they weigh nothing.
         weights = exp(np.minimum(plan.loss.exponents(rows) - request.shift, 0.0))
-        pairs = arrays["pairs"][0, start:stop].reshape(-1)
-        largest += Largest(max(store_pairs(weights, weights, weights_or_empty(rows), pairs)))
+        stored = store_pairs(weights, weights, weights_or_empty(rows), arrays["pairs"][0], start)
+        largest += Largest(max(stored))
     return largest
 
 
@@ -122,11 +122,11 @@ def _derive(arrays: Arrays, start: int, stop: int, plan: Plan) -> Reading:
     else:
         gradients, hessians = np.empty((2, *rows.raw.shape))
         losses = plan.loss.derive(rows, gradients, hessians)
-        weights, pairs = weights_or_empty(rows), arrays["pairs"][:, start:stop]
+        weights, pairs = weights_or_empty(rows), arrays["pairs"]
         gradient, hessian = Largest(0.0), Largest(0.0)
         for output in range(len(pairs)):
             largest = store_pairs(
-                gradients[output], hessians[output], weights, pairs[output].ravel()
+                gradients[output], hessians[output], weights, pairs[output], start
             )
             gradient, hessian = gradient + Largest(largest[0]), hessian + Largest(largest[1])
         reading |= {"gradient": gradient, "hessian": hessian}

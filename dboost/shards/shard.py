@@ -26,19 +26,21 @@ class Shard:
     """Fixed arrays: bins, target, keys, and if the data has them weight, offset and group_starts.
 
     State: scores [outputs, rows]; states [trees, rows], as `dboost.kernels.routing` reads them;
-    pairs [trees, rows, 2] of gradients and Hessians; roles; excluded; and where they differ from
-    the fixed arrays, `classes` and `learning_weight`.
+    pairs [trees, 2, rows] of gradients and Hessians, which planting packs into words in place;
+    roles; excluded; and where they differ from the fixed arrays, `classes` and `learning_weight`.
     """
 
-    def __init__(self, part_id: int, validation: bool, fixed: Slab, store: Store) -> None:
+    def __init__(
+        self, part_id: int, validation: bool, fixed: Slab, sparse: Slab | None, store: Store
+    ) -> None:
         self.part_id, self.validation = part_id, validation
         self.n_rows = fixed.fields["target"][0][0]
         self._store = store
-        self._fixed = fixed
+        self._fixed, self._sparse = fixed, sparse
         self._state: Slab | None = None
         self._sample: Slab | None = None
         self.n_sampled = 0
-        self.drawn_for_stage = -1
+        self.packed_for_stage = -1
         self.n_trees = 0  # of a stage
         self.n_growing = 0  # trees of the current forest, those of every fold included
         # Steps that the rows' own states still lack to reach the leaves; None for all of them.
@@ -49,7 +51,13 @@ class Shard:
 
     @property
     def slabs(self) -> list[Slab]:
-        return [slab for slab in (self._fixed, self._state, self._sample) if slab is not None]
+        slabs = self._fixed, self._sparse, self._state, self._sample
+        return [slab for slab in slabs if slab is not None]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the learning rows also come as `dboost.shards.sparse` lists them."""
+        return self._sparse is not None and self._sample is None
 
     def open(self) -> Arrays:
         return self._fixed.open() | (self._state.open() if self._state else {})
@@ -57,10 +65,10 @@ class Shard:
     def open_learning_rows(self) -> Arrays:
         """The rows that trees are grown on: a compact copy of a small sample, or else all."""
         if self._sample is None:
-            return self.open()
+            return self.open() | self._sparse.open() if self._sparse else self.open()
         n = self.n_sampled
         return {
-            name: array[:, :n] if name in ("pairs", "states") else array[:n]
+            name: array if name == "pairs" else array[:n] if name == "bins" else array[..., :n]
             for name, array in self._sample.open().items()
         }
 
@@ -80,7 +88,7 @@ class Shard:
         self.end()
         self._state = self._store.allocate(self._state_fields(plan))
         self.blocks = self._cut_into_blocks(max(_BLOCK_VALUES // plan.n_outputs, 256))
-        self.n_trees, self.steps_to_leaves, self.drawn_for_stage = plan.n_trees, None, -1
+        self.n_trees, self.steps_to_leaves, self.packed_for_stage = plan.n_trees, None, -1
         probes = []
         for start, stop in self.blocks:
             arrays = self.open()
@@ -106,6 +114,7 @@ class Shard:
     def free(self) -> None:
         self.end()
         self._store.free(self._fixed)
+        self._store.free(self._sparse)
 
     def settled_blocks(self, routing: Routing | None) -> Iterator[tuple[Arrays, int, int]]:
         """Each block (arrays, start, stop), its rows moved to the leaves of `routing`."""
@@ -133,7 +142,7 @@ class Shard:
         if plan.class_values is not None:
             fields["classes"] = (n,), np.float64
         if not self.validation:
-            fields["pairs"] = (plan.n_trees, n, 2), np.float64
+            fields["pairs"] = (plan.n_trees, 2, n), np.float64
             fields["roles"] = fields["excluded"] = (n,), np.uint8
             if plan.holdouts or plan.class_weights is not None:
                 fields["learning_weight"] = (n,), np.float64

@@ -29,8 +29,7 @@ def _size(shape: tuple[int, ...], dtype: Any) -> int:
 
 
 def size_of(fields: Fields) -> int:
-    """With a line to spare, because the histogram kernel reads past the end of its bins."""
-    return sum(_size(*field) for field in fields.values()) + _CACHE_LINE
+    return sum(_size(*field) for field in fields.values())
 
 
 def _views(buffer: Any, fields: Fields) -> dict[str, Array]:

@@ -22,6 +22,7 @@ from dboost.training.checkpoints import Checkpoint, changed_options
 from dboost.training.dataset import Dataset
 from dboost.training.defaults import choose_schedule
 from dboost.training.objective import choose_objective
+from dboost.training.precision import choose_packing
 from dboost.training.progress import Reporter
 
 
@@ -183,6 +184,7 @@ class Trainer:
             loss=objective.loss,
             metrics=self.metrics,
             binning=survey.recipe.binning,
+            packing=choose_packing(survey, objective, settings),
             n_rows=survey.n_rows,
             largest_weight=survey.largest_weight * (1.0 if weights is None else weights.max()),
             n_classes=len(objective.classes or ()),

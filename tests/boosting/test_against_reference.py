@@ -27,8 +27,10 @@ def sample(seed, n_rows=700):
 
 
 def assert_same(x, y, weights, derive, start, options, **ours):
-    frame = pd.DataFrame(x).assign(y=y, w=weights)
-    model = dboost.train(frame, "y", weight="w", **options, **ours)
+    frame = pd.DataFrame(x).assign(y=y)
+    if (weights != 1).any():
+        frame["w"], ours["weight"] = weights, "w"
+    model = dboost.train(frame, "y", **options, **ours)
     categorical = [int(name) for name in ours.get("categorical", ())]
     scores, leaf_sizes = reference.boost(
         x, derive, start, weights, categorical=categorical, **options
@@ -83,6 +85,19 @@ def test_two_classes():
         return expit(scores) - y, expit(scores) * expit(-scores)
 
     assert_same(x, y, weights, derive, [np.log(share / (1 - share))], PLAIN)
+
+
+@pytest.mark.parametrize("base_rate", [0.5, 0.001])
+def test_short_gradients_learn_what_full_ones_do(base_rate):
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=(130_000, 8))
+    y = rng.random(len(x)) < expit(x[:, 0] + x[:, 1] * x[:, 2] + np.log(base_rate))
+    frame, options = pd.DataFrame(x).assign(y=y), PLAIN | {"n_estimators": 20}
+    short = dboost.train(frame, "y", **options)
+    full = dboost.train(frame.assign(w=1), "y", weight="w", **options)
+    assert not np.array_equal(short.predict_raw(frame), full.predict_raw(frame))
+    np.testing.assert_allclose(short.history.train_loss[:3], full.history.train_loss[:3], rtol=1e-3)
+    np.testing.assert_allclose(short.history.train_loss, full.history.train_loss, rtol=0.02)
 
 
 def test_three_classes():

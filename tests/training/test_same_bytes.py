@@ -2,6 +2,7 @@
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
 import dboost
@@ -67,6 +68,18 @@ def test_every_path_on_a_cluster(folder, undisturbed):
         for name, (target, options) in RUNS.items():
             model = dboost.train(folder, target, client=client, **SHORT, **options)
             assert model_bytes(model) == undisturbed[name], name
+
+
+@pytest.mark.parametrize("options", [{}, {"subsample": 0.3, "colsample_bytree": 0.5}], ids=str)
+def test_shards_that_are_sparse_and_shards_that_are_not(options, tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(30_000, 40))
+    values[10_000:] *= rng.random((20_000, 40)) < 0.05
+    frame = pd.DataFrame(values).rename(columns=str).assign(y=values[:, :5].sum(axis=1) > 0.1)
+    folder = write_parts(frame, tmp_path / "parts", [10_000, 20_000])
+    whole = dboost.train(frame, "y", n_estimators=3, n_jobs=1, **options)
+    cut = dboost.train(folder, "y", n_estimators=3, n_jobs=8, memory_limit="16MB", **options)
+    assert model_bytes(cut) == model_bytes(whole)
 
 
 def test_data_large_enough_to_be_sampled_for_its_bins(tmp_path):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dboost.arrays import Array, Flags, Integers
-from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN
 from dboost.kernels.jit import bare_kernel, bare_step, kernel
+from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN
 from dboost.kernels.splits import NEWTON, leaf_value
 
 NODE = np.dtype(
@@ -146,7 +146,7 @@ def choose_best_first(nodes: Array, n_trees: int, n_splits: int) -> Flags:
     """The nodes that best-first growth splits, going by the gains known so far."""
     chosen = np.zeros(len(nodes), np.bool_)
     for root in range(n_trees):
-        queue = [(-nodes[root].gain, np.int64(root))]
+        queue: Any = [(-nodes[root].gain, np.int64(root))]
         for _ in range(n_splits):
             if len(queue) == 0 or nodes[queue[0][1]].feature < 0:
                 break

@@ -30,7 +30,8 @@ def store_pairs(
     No `weights` means ones. Low bits are dropped first, so that multiplying by a small whole
     weight is exact and gives the sums that repeating the row gives.
     """
-    largest_gradient, largest_hessian = 0, 0
+    largest_gradient: Any = 0
+    largest_hessian: Any = 0
     first, second = pairs[0, start:], pairs[1, start:]
     for row in range(len(gradients)):
         weight = weights[row] if len(weights) else 1.0

@@ -149,7 +149,7 @@ def _vote_scores(
 
 
 @bare_step
-def _flip_negative(bits: int) -> Any:
+def _flip_negative(bits: Any) -> Any:
     """Makes the bits of floats sort as integers do, and undoes that."""
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
 

@@ -27,7 +27,7 @@ def _next_digit(value: float) -> Any:
 def largest_magnitude(values: Floats) -> float:
     """The largest absolute value, or NaN if there is one."""
     # Without their sign, floats sort as integers do, and an integer maximum vectorises.
-    largest = 0
+    largest: Any = 0
     for row in range(len(values)):
         largest = max(largest, np.float64(abs(values[row])).view(np.int64))
     return np.int64(largest).view(np.float64)

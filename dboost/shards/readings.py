@@ -36,7 +36,7 @@ def add_basis(
 def advance(shard: Shard, request: Advance, plan: Plan, is_last: bool) -> Reading:
     basis = request.basis
     reading: Reading = {}
-    for arrays, start, stop in shard.settled_blocks(basis and basis.routing):
+    for arrays, start, stop in shard.settled_blocks(basis.routing if basis else None):
         if basis is not None:
             add_basis(basis, arrays, start, stop, plan.n_trees, arrays["scores"][:, start:stop])
         if shard.validation:

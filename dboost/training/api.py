@@ -106,7 +106,7 @@ def _trainer(
 def _new_dataset(data: Any, target: Any, options: Options, initial: Ensemble | None) -> Dataset:
     if not isinstance(target, str | numbers.Integral):
         raise InputError("target must be the name of the column to predict.")
-    return Dataset(data, str(target), options, initial and initial.features)
+    return Dataset(data, str(target), options, initial.features if initial else None)
 
 
 def _on_top_of(

@@ -33,7 +33,7 @@ class Schedule:
 def choose_schedule(survey: Survey, objective: Objective, options: Options) -> Schedule:
     _check_combination(survey, objective, options)
     n_rows = survey.n_rows
-    defaults = {
+    defaults: dict[str, Any] = {
         "n_estimators": _FIXED_STAGES,
         "min_samples_leaf": min(max(n_rows // 50, 1), 20),
         "colsample_bynode": 1.0,
@@ -51,9 +51,8 @@ def choose_schedule(survey: Survey, objective: Objective, options: Options) -> S
         if options.method == "gradient":
             defaults["learning_rate"] = 0.05
     given = {field.name: getattr(options, field.name) for field in fields(Settings)}
-    settings = Settings(
-        **{name: defaults.get(name) if value is None else value for name, value in given.items()}
-    )
+    chosen: Any = {name: defaults.get(name) if x is None else x for name, x in given.items()}
+    settings = Settings(**chosen)
     if has_validation or settings.early_stopping_rounds is None:
         is_share = isinstance(options.validation, float)
         return Schedule(settings, options.validation if is_share else 0.0, refits=False)

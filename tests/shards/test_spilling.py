@@ -4,7 +4,7 @@ import os
 import signal
 import stat
 import sys
-from contextlib import suppress
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -42,7 +42,7 @@ def test_spilled_rows_are_private_and_go_at_the_end(ending, tmp_path):
         if ending:
             raise ending
 
-    with pytest.raises(ending) if ending else suppress():
+    with pytest.raises(ending) if ending else nullcontext():
         train(tmp_path, look)
     assert seen[0].st_size > 2_000_000
     assert {(stat.S_IMODE(file.st_mode), file.st_nlink) for file in seen} == {(0o600, 0)}

@@ -1,0 +1,1 @@
+"""A regular package, so that a `tests` folder which some library installs cannot hide it."""

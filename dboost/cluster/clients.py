@@ -88,12 +88,13 @@ def connect(address: str) -> Iterator["Client"]:
     from distributed import Client
 
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS)
+        # Dask would make it the default before it connects, and leave it so after a failure.
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except OSError as error:
         raise ClusterError(
             f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s."
         ) from error
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"Cannot use the scheduler address {address!r}: {error}") from error
-    with client:
+    with client, client.as_current():
         yield client

@@ -53,6 +53,7 @@ def test_bad_requests_for_a_cluster(monkeypatch):
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(ClusterError, match="No Dask scheduler answered"), connect(address):
             pass
+    assert current_client(None) is None
     with pytest.raises(InputError, match="scheduler address"), connect("smoke://127.0.0.1:1"):
         pass
     with pytest.raises(InputError, match="at least 1"), local_cluster(0):
@@ -64,7 +65,7 @@ def test_bad_requests_for_a_cluster(monkeypatch):
 def test_losing_the_scheduler_is_an_error():
     with (
         LocalCluster(n_workers=0, **LOOPBACK) as cluster,
-        Client(cluster.scheduler_address, timeout=1) as client,
+        Client(cluster.scheduler_address, timeout=1, set_as_default=False) as client,
     ):
         runner = ClusterRunner(client, None, None, on_notice=lambda text: cluster.close())
         with pytest.raises(ClusterError, match="Lost the connection to the Dask scheduler"):

@@ -1,8 +1,10 @@
 """The same bytes on every kind of cluster."""
 
+import logging
 import os
 import sys
 import time
+import traceback
 
 import dask
 import dask.dataframe as dd
@@ -123,6 +125,25 @@ def test_workers_in_this_process(data, tmp_path, monkeypatch):
         assert model_bytes(tmp_path, data, max_depth=7) == undisturbed  # on the default client
         assert list(client.run(holdings).values()) == [[], [], []]
         assert all("dboost" in worker.plugins for worker in cluster.workers.values())
+
+
+def test_no_secret_is_logged_or_saved(data, tmp_path, caplog):
+    place = {"storage_options": {"secret": "hunter2"}, "checkpoint": tmp_path / "run"}
+    (tmp_path / "cut.parquet").write_bytes(b"PAR1")
+    options = LOOPBACK | {"protocol": "tcp", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, processes=False, **options) as cluster,
+        Client(cluster),
+        caplog.at_level(logging.DEBUG, "distributed.worker"),
+    ):
+        saved = model_bytes(tmp_path, data, validation=data, **place)
+        with pytest.raises(dboost.DboostError, match="cut off") as failure:
+            model_bytes(tmp_path, tmp_path / "cut.parquet", **place)
+        transitions = repr(cluster.scheduler.transition_log)
+    assert "Compute Failed" in caplog.text
+    checkpoints = [path.read_text() for path in (tmp_path / "run").iterdir()]
+    shown = [caplog.text, transitions, *traceback.format_exception(failure.value), *checkpoints]
+    assert not any("hunter2" in text for text in [*shown, saved.decode()])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

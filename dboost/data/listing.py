@@ -89,7 +89,8 @@ def _list(url: str, storage_options: StorageOptions) -> list[Listed]:
             raise
         root = _MAGIC.split(path)[0].rpartition("/")[0]
         _refuse_missing_bucket(store, root)
-        found = folders.matches(store, root, path.removeprefix(root).strip("/").split("/"))
+        patterns = path.removeprefix(root).strip("/").split("/")
+        found = folders.matches(store, root or store.root_marker, patterns)
     if found is None:
         if details["size"] is None and details["type"] == "file":
             raise InputError(f"The server of {redact(url)} does not tell its size. Download it.")

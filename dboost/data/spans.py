@@ -8,6 +8,8 @@ import pyarrow as pa
 
 _MOST_BATCH_ROWS = 1 << 17
 _MOST_BATCH_BYTES = 64 << 20
+# Below this much for a thread, what Arrow's allocator keeps for reuse would break the limit.
+TIGHT_MEMORY = 24 << 20
 
 
 def batch_rows(n_columns: int, memory: int, row_bytes: int = 0) -> int:
@@ -86,6 +88,8 @@ class Span:
         small: list[pa.Table] = []
         n_rows = n_bytes = 0
         for unit, found in self.reader.read(self.pieces, inputs, names, memory):
+            if memory < TIGHT_MEMORY and found.num_rows >= n_batch // 4:
+                pa.default_memory_pool().release_unused()
             table = _completed(found, names, unit)
             # Arrow's own overhead for each small array outweighs its values.
             size = table.get_total_buffer_size() + 1024 * len(names)

@@ -28,6 +28,7 @@ from dboost.data.sketches import (
     too_many_classes,
 )
 from dboost.data.sources import Source, open_source, reading_memory
+from dboost.data.spans import TIGHT_MEMORY
 from dboost.data.tasks import Runner, Task
 from dboost.data.threads import ThreadRunner
 from dboost.errors import InputError
@@ -168,7 +169,8 @@ def _look(
     in_process = isinstance(runner, ThreadRunner)
     if not in_process or selection.roles.group is not None or room < 4 * len(features) + 32:
         room = 0
-    memory = 2 * reading_memory(capacity)  # no shards are held yet
+    if (memory := reading_memory(capacity)) >= TIGHT_MEMORY:
+        memory *= 2  # no shards are held yet
     tasks = [
         Task(span.name, sketcher(span, questions, memory, int(room * span.n_rows)), span.inputs)
         for span in source.cut(len(selection.names))

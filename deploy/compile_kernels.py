@@ -8,12 +8,13 @@ import pandas as pd
 import dboost
 
 ROWS = 3_000
+REPEATS = 100  # makes enough rows that bins come from a sample
 RUNS: list[tuple[str, dict[str, Any]]] = [
     ("amount", {"validation": 0.2, "weight": "weight"}),
     ("amount", {"max_leaf_nodes": 8, "monotone_constraints": {"double": 1}}),
     ("amount", {"max_bins": 1_000, "subsample": 0.5, "colsample_bynode": 0.5}),
     ("amount", {"subsample": 0.5, "sampling": "mvs", "line_search": True}),
-    ("amount", {"method": "residual"}),
+    ("amount", {"method": "residual", "stage_search": {"max_depth": [1, 2]}}),
     *(("amount", {"loss": loss}) for loss in ("absolute_error", "huber", "quantile")),
     *(("amount", {"loss": loss}) for loss in ("poisson", "gamma", "tweedie")),
     ("flag", {"validation": 0.2}),
@@ -44,6 +45,7 @@ def main() -> None:
     for target, options in RUNS:
         model = dboost.train(frame, target, features=list(features), n_estimators=3, **options)
         model.evaluate(frame)
+    dboost.train(pd.concat([frame] * REPEATS), "flag", features=list(features), n_estimators=1)
     # Scoring has kernels for each float type, and for one row and many.
     for names in (["single"], list(features)):
         model = dboost.train(frame, "amount", features=names, n_estimators=3)

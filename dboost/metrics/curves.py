@@ -85,10 +85,11 @@ class ScoreHistogram:
         weight = self.weights().sum(axis=0)
         n_pieces = np.ceil(weight * self.limit / np.cumsum(weight)[-1]).astype(np.int64)
         first, last = ordered_bits(self.lowest), ordered_bits(self.highest)
-        cuts = [
-            np.arange(first[at], last[at] + 1, (last[at] - first[at]) // n_pieces[at] + 1, np.int64)
-            for at in np.flatnonzero(self.crowded())
-        ]
+        cuts = []
+        for at in np.flatnonzero(self.crowded()):
+            width = last[at] - first[at]
+            step = width // n_pieces[at] + 1
+            cuts.append(first[at] + step * np.arange(width // step + 1))
         return np.unique(np.concatenate([first, *cuts]))
 
     def _sums_at(self, place: int) -> Integers:

@@ -87,7 +87,7 @@ def main(suite: str, matched: bool) -> None:
         click.echo(f"| {data.name} | {cells} | {ratios[-1]:.3f} |")
     cells = " | ".join(f"{seconds:.1f} s" for seconds in totals)
     click.echo(
-        f"| Total time, geometric mean | {cells} | {statistics.geometric_mean(ratios):.3f} |"
+        f"| Sum; geometric mean | {cells} | {statistics.geometric_mean(ratios):.3f} |"
     )
     click.echo(f"\n{environment()}")
 

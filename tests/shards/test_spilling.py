@@ -4,7 +4,7 @@ import os
 import signal
 import stat
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest

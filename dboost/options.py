@@ -112,6 +112,10 @@ class Options:
         None, REGULARISATION, "float",
         "L2 penalty on leaf values. Default: 1; 0 for the classic methods.", low=0)
     reg_alpha: float = _option(0.0, REGULARISATION, "float", "L1 penalty on leaf values.", low=0)
+    split_noise: float | None = _option(
+        None, REGULARISATION, "float",
+        "How much chance may favour one split over another, in units of the gradients' noise. "
+        "Default: 0 with n_estimators or a classic method, else 3.", low=0, high=1000)
     monotone_constraints: Mapping[str, int] | None = _option(
         None, REGULARISATION, "mapping",
         'Columns in which the score may only rise (1) or fall (-1): {"age": 1}.')

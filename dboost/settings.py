@@ -23,6 +23,7 @@ class Settings:
     min_split_gain: float
     reg_lambda: float
     reg_alpha: float
+    split_noise: float
     monotone_constraints: Mapping[str, int] | None
     interaction_constraints: Sequence[Sequence[str]] | None
     subsample: float

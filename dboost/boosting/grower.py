@@ -15,6 +15,7 @@ from dboost.crew import Crew
 from dboost.errors import InputError
 from dboost.kernels import splits
 from dboost.kernels.forest import assign_slots, choose_best_first, describe_roots, split_nodes
+from dboost.kernels.hashing import salt
 from dboost.options import MAX_LEAVES
 from dboost.protocol import Histograms, Plan, Planting, Rows
 from dboost.settings import Settings
@@ -138,9 +139,10 @@ class Grower:
         least = settings.min_child_weight, settings.min_split_gain
         penalties = settings.reg_lambda, settings.reg_alpha
         units = 1 / targets.scales[0], 1 / targets.scales[1]
-        return np.array(
-            [(criterion, *sizes, *least, *penalties, *units, *categories)], splits.RULES
-        )
+        noise = settings.split_noise * math.sqrt(targets.spread)
+        seed = salt(settings.random_state, "split noise", targets.stage) if noise else 0
+        rules = criterion, *sizes, *least, *penalties, *units, *categories, noise, seed
+        return np.array([rules], splits.RULES)
 
 
 def _most_open_nodes(plan: Plan) -> int:

@@ -22,6 +22,8 @@ NODE = np.dtype(
         ("upper", np.float64),
         ("open", np.int64),  # whether the size limits let it be split
         ("slot", np.int64),  # where its histogram is kept, or -1
+        ("number", np.int64),
+        ("own_score", np.float64),  # as a leaf
         ("score", np.float64),  # these describe its best split; feature is -1 if it has none
         ("gain", np.float64),
         ("feature", np.int64),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dboost.arrays import Array, Floats, Integers, Words
+from dboost.kernels.hashing import draw, mix
 from dboost.kernels.jit import bare_kernel, bare_step, unsigned
 from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN
 
@@ -34,6 +35,8 @@ RULES = np.dtype(
         ("min_category_rows", np.int64),  # a category with fewer in a node goes with the missing
         ("category_smoothing", np.float64),  # rows at the node's mean that each category is lent
         ("category_cost", np.float64),  # gain that a category must earn beyond the first two
+        ("noise", np.float64),  # the most that chance adds to the root of a cut's gain
+        ("seed", np.uint64),
     ]
 )
 # The features open to a tree, and one more entry that holds where the last one ends.
@@ -45,7 +48,7 @@ COLUMN = np.dtype(
 def new_workspace(n_channels: int, n_kinds: int, most_bins: int) -> tuple[Array, ...]:
     """One thread's space for `search_nodes`: three columns, three lists of bins, and scores."""
     columns = np.empty((3, n_channels, n_kinds, most_bins), np.int64)
-    return columns, np.empty((3, most_bins), np.int64), np.empty(most_bins)
+    return columns, np.empty((3, most_bins), np.int64), np.empty((2, most_bins))
 
 
 @bare_step
@@ -146,6 +149,15 @@ def _vote_scores(
                 score = -np.inf
             score += squares / total if rules.criterion == GINI and total > 0 else largest
         scores[cut] = score
+
+
+@bare_step
+def _blur(scores: Floats, floor: float, noise: float, key: Any, blurred: Floats) -> None:
+    """Lift some scores above `floor` by chance, so that trees spread over cuts that are alike."""
+    for cut in range(len(scores)):
+        chance = draw(unsigned(cut), key)
+        root = np.sqrt(max(scores[cut] - floor, 0.0)) + noise * (chance * chance) ** 2
+        blurred[cut] = floor + root * root if scores[cut] > floor else scores[cut]
 
 
 @bare_step
@@ -263,7 +275,7 @@ def _best_cut(
         n_less = 0 if side else n_rest
         first = _n_below(counts, max(rules.min_samples_leaf + n_less, n_rest + 1))
         last = _n_below(counts, node.count - rules.min_samples_leaf + n_less + 1)
-        scores = space[2][: max(last - first, 0)]
+        scores = space[2][0, : max(last - first, 0)]
         if rules.criterion == NEWTON:
             less = (0, 0) if side else (gradients[0], hessians[0])
             from_first = gradients[first:], hessians[first:], less, total, rules, scores
@@ -272,12 +284,19 @@ def _best_cut(
                 _bound_scores(*from_first, node, column.monotone)
         else:
             _vote_scores(running, start, first, side == 1, sums, rules, scores)
-        highest = _highest(scores)
+        ranked = scores
+        if rules.noise > 0:
+            ranked = space[2][1, : len(scores)]
+            floor = node.own_score + abs(node.own_score) * _TIE + rules.min_split_gain + cost
+            key = mix(rules.seed + unsigned(node.number << 24 | column.feature))
+            _blur(scores, floor, rules.noise, key, ranked)
+        highest = _highest(ranked)
         if highest > node.score + abs(node.score) * _TIE + cost:
             best, least = 0, highest - abs(highest) * _TIE
-            while scores[unsigned(best)] < least:
+            while ranked[unsigned(best)] < least:
                 best += 1
-            node.score, goes_left = scores[best] - cost, side == 1
+            node.score, node.gain = ranked[best] - cost, scores[best] - cost - node.own_score
+            goes_left = side == 1
             best += first
     if best and n_rest == 0:
         # Nothing was seen to learn from, so missing values will follow the greater weight.
@@ -363,8 +382,9 @@ def search_nodes(
     for job in range(share, len(jobs), n_shares):
         members = jobs[job, : 1 + (jobs[job, 1] >= 0)]
         for index in members:
-            nodes[index].gain = _node_score(sums[index], nodes[index], rules)
-            nodes[index].score = nodes[index].gain + rules.min_split_gain
+            node = nodes[index]
+            node.number, node.own_score = index, _node_score(sums[index], node, rules)
+            node.score = node.own_score + rules.min_split_gain
         slot, parent_slot = nodes[members[0]].slot, nodes[members[-1]].slot
         keeps_sibling = nodes[members[0]].depth + 1 < rules.max_depth
         for place in range(len(columns) - 1):
@@ -397,6 +417,3 @@ def search_nodes(
                         column, sums[index], nodes[index], rules, space,
                         left_sums[index], sides[index],
                     )  # fmt: skip
-        for index in members:
-            node = nodes[index]
-            node.gain = node.score - node.gain if node.feature >= 0 else 0.0

@@ -16,7 +16,7 @@ from dboost.shards.store import Fields, Slab, Store
 TRAINING = 0  # a row's role; holdout i of the plan has role i + 1
 
 _BLOCK_VALUES = 1 << 16  # scores worked on at once: small enough for the cache
-_PROBED_ROWS = 30_000
+_PROBED_ROWS = 10_000
 _NO_WEIGHTS = np.empty(0)
 
 Arrays = dict[str, Array]
@@ -101,7 +101,7 @@ class Shard:
                 arrays["classes"][start:stop] = np.searchsorted(plan.class_values, labels)
             if not self.validation:
                 _assign_roles(arrays, start, stop, plan)
-            if plan.regularises_categories and not self.validation:
+            if (plan.regularises_categories or plan.settings.split_noise) and not self.validation:
                 draws = uniform(arrays["keys"][start:stop], salt("probes"))
                 probes.append(start + np.flatnonzero(draws * plan.n_rows < _PROBED_ROWS))
         self.probes = np.concatenate(probes) if probes else self.probes[:0]

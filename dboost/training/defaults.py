@@ -37,6 +37,7 @@ def choose_schedule(survey: Survey, objective: Objective, options: Options) -> S
         "n_estimators": _FIXED_STAGES,
         "min_samples_leaf": min(max(n_rows // 50, 1), 20),
         "colsample_bynode": 1.0,
+        "split_noise": 0.0,
     } | _BY_METHOD[options.method]
     if options.max_leaf_nodes is not None:
         defaults["max_depth"] = MAX_DEPTH
@@ -82,6 +83,7 @@ def _check_combination(survey: Survey, objective: Objective, options: Options) -
             votes and options.line_search
         ),
         "sampling='mvs' and method='adaboost'": votes and options.sampling == "mvs",
+        "split_noise and method='adaboost'": votes and bool(options.split_noise),
         "monotone_constraints and method='adaboost'": votes and bool(monotone),
         "reg_lambda or reg_alpha and method='adaboost', whose leaves are votes": (
             votes and bool(options.reg_lambda or options.reg_alpha)

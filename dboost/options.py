@@ -115,7 +115,7 @@ class Options:
     split_noise: float | None = _option(
         None, REGULARISATION, "float",
         "How much chance may favour one split over another, in units of the gradients' noise. "
-        "Default: 0 with n_estimators or a classic method, else 3.", low=0, high=1000)
+        "Default: 0 with n_estimators or a classic method, else 2.", low=0, high=1000)
     monotone_constraints: Mapping[str, int] | None = _option(
         None, REGULARISATION, "mapping",
         'Columns in which the score may only rise (1) or fall (-1): {"age": 1}.')

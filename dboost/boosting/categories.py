@@ -2,16 +2,15 @@
 
 from dboost.boosting.targets import Targets
 from dboost.protocol import Plan
-from dboost.settings import Settings
 
 # Sorting n categories by their gradients finds a gain of about (2 / pi) n spreads in pure noise.
-_COST = 0.5
+_COST = 0.65
 _SMOOTHING = 10.0
-_FEWEST_ROWS = 5
+_FEWEST_ROWS = 10
 
 
-def category_rules(plan: Plan, settings: Settings, targets: Targets) -> tuple[int, float, float]:
-    """The last three fields of `dboost.kernels.splits.RULES`."""
+def category_rules(plan: Plan, targets: Targets) -> tuple[int, float, float]:
+    """The three category fields of `dboost.kernels.splits.RULES`."""
     if not plan.regularises_categories:
         return 1, 0.0, 0.0
-    return min(_FEWEST_ROWS, settings.min_samples_leaf), _SMOOTHING, _COST * targets.spread
+    return min(_FEWEST_ROWS, max(plan.n_rows // 100, 1)), _SMOOTHING, _COST * targets.spread

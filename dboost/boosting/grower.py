@@ -134,7 +134,7 @@ class Grower:
         criterion = splits.NEWTON
         if self._plan.votes:
             criterion = splits.GINI if settings.criterion == "gini" else splits.LEAST_ERROR
-        categories = category_rules(self._plan, settings, targets)
+        categories = category_rules(self._plan, targets)
         sizes = settings.max_depth, settings.min_samples_leaf, settings.min_samples_split
         least = settings.min_child_weight, settings.min_split_gain
         penalties = settings.reg_lambda, settings.reg_alpha

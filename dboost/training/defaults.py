@@ -1,5 +1,6 @@
 """Deciding the options that were left open, from the method and the size of the data."""
 
+import math
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -18,6 +19,7 @@ _BY_METHOD: dict[str, dict[str, Any]] = {
 _FIXED_STAGES = 100
 _MOST_SEARCHED_STAGES = 5_000
 _FEWEST_ROWS_TO_SEARCH = 200
+_FEWEST_ROWS_FOR_DEEP_TREES = 200_000
 _PATIENCE = 50
 _HELD_OUT_ROWS = 50_000
 _REFITTED_ABOVE = 0.05  # a held-out share that is worth training again for
@@ -50,7 +52,7 @@ def choose_schedule(survey: Survey, objective: Objective, options: Options) -> S
     if searches:
         defaults |= {"n_estimators": _MOST_SEARCHED_STAGES, "early_stopping_rounds": _PATIENCE}
         if options.method == "gradient":
-            defaults["learning_rate"] = 0.05
+            defaults |= _for_a_search(n_rows, len(objective.classes or ()), options)
     given = {field.name: getattr(options, field.name) for field in fields(Settings)}
     chosen: Any = {name: defaults.get(name) if x is None else x for name, x in given.items()}
     settings = Settings(**chosen)
@@ -59,6 +61,21 @@ def choose_schedule(survey: Survey, objective: Objective, options: Options) -> S
         return Schedule(settings, options.validation if is_share else 0.0, refits=False)
     share = min(max(_HELD_OUT_ROWS / n_rows, 0.01), 0.2)
     return Schedule(settings, share, refits=not asks_to_stop and share > _REFITTED_ABOVE)
+
+
+def _for_a_search(n_rows: int, n_classes: int, options: Options) -> dict[str, Any]:
+    """Many small, varied steps. They pay only where the stage count is free to grow."""
+    # Rounded, so that no difference between two machines' powers reaches the model.
+    rate = round(0.03 * max(n_rows / 15_000, 1) ** 0.4 * math.sqrt(max(n_classes - 1, 1)), 2)
+    defaults = {
+        "learning_rate": min(rate, 0.2),
+        "min_samples_leaf": min(max(n_rows // 50, 1), 5),
+        "colsample_bynode": 0.5,
+        "split_noise": 2.0,
+    }
+    if n_rows >= _FEWEST_ROWS_FOR_DEEP_TREES and options.max_leaf_nodes is None:
+        defaults["max_depth"] = 8
+    return defaults
 
 
 def _check_combination(survey: Survey, objective: Objective, options: Options) -> None:

@@ -18,4 +18,5 @@ def choose_packing(survey: Survey, objective: Objective, settings: Settings) -> 
     # Log loss bounds its derivatives, so no row can dwarf the others, and the noise of unbiased
     # rounding lies far below that of the labels.
     n_values = survey.n_rows * len(recipe.binning.features)
+    n_values *= loss.n_outputs(len(objective.classes or ()))
     return SHORT if type(loss) is LogLoss and n_values >= _FEWEST_VALUES_TO_SHORTEN else FULL

@@ -86,9 +86,7 @@ def main(suite: str, matched: bool) -> None:
         cells = " | ".join(f"{loss:.5g} ({seconds:.1f} s)" for loss, seconds in results)
         click.echo(f"| {data.name} | {cells} | {ratios[-1]:.3f} |")
     cells = " | ".join(f"{seconds:.1f} s" for seconds in totals)
-    click.echo(
-        f"| Sum; geometric mean | {cells} | {statistics.geometric_mean(ratios):.3f} |"
-    )
+    click.echo(f"| Sum; geometric mean | {cells} | {statistics.geometric_mean(ratios):.3f} |")
     click.echo(f"\n{environment()}")
 
 

@@ -1,13 +1,14 @@
 """Threads above the serial kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Waking a thread costs about as much as this many histogram updates.
-_WORTH_A_THREAD = 150_000
+_WORTH_A_THREAD = 400_000
 
 
 class Crew:
@@ -31,6 +32,16 @@ class Crew:
         except BaseException:
             wait(others)
             raise
+
+    def each(self, n_shares: int, items: Sequence[Item], work: Callable[[int, Item], None]) -> None:
+        """`work(share, item)` for all items, which the threads take as they come free."""
+        waiting = iter(items)
+
+        def take_items(share: int) -> None:
+            for item in waiting:
+                work(share, item)
+
+        self.run(max(min(n_shares, len(items)), 1), take_items)
 
     def close(self) -> None:
         self._helpers.shutdown()

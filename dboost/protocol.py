@@ -82,6 +82,11 @@ class Plan:
         """The sums of one bin or one node: [channels, kinds]."""
         return self.n_channels, len(self.packing.fields)
 
+    @cached_property
+    def n_planes(self) -> tuple[int, int]:
+        """Of a node's histogram: (unpacked, packed)."""
+        return self.n_channels * len(self.packing.fields), self.n_channels * self.packing.n_words
+
 
 @dataclass(frozen=True, eq=False)
 class Routing:
@@ -119,14 +124,14 @@ class Planting:
 class Histograms:
     """Move rows one step down, then sum them by bin for some nodes.
 
-    Reply: int64[nodes, channels, kinds of sum, bins of `features`].
+    Reply: int64[planes, bins of `features`]. A host reuses its memory for the next reply.
     """
 
     planting: Planting | None
     routing: Routing
     moves: bool  # False when the rows already stand at the leaves of `routing`
-    nodes: Integers
-    trees: Integers  # of each node
+    jobs: Integers  # see dboost.kernels.histograms; those of one tree are neighbours
+    n_planes: int
     features: Integers
 
 
@@ -169,13 +174,30 @@ class Advance:
 
 
 @dataclass(frozen=True)
+class Measure:
+    """Summarise some rows again, for metrics that need a finer look. Reply: a summary of each."""
+
+    rows: str  # "train", or the name of a holdout
+    metrics: tuple[Metric, ...]
+
+
+@dataclass(frozen=True)
 class Reweigh:
     """Set AdaBoost's row weights to exp(exponent - shift). Reply: their `Largest`."""
 
     shift: float
 
 
-Request = Histograms | HeldOutSums | LeafResiduals | LineProbe | TargetTotals | Advance | Reweigh
+Request = (
+    Histograms
+    | HeldOutSums
+    | LeafResiduals
+    | LineProbe
+    | TargetTotals
+    | Advance
+    | Measure
+    | Reweigh
+)
 
 
 @dataclass(frozen=True)

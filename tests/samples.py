@@ -55,5 +55,6 @@ RUNS = {
         "amount",
         {"monotone_constraints": {"x0": 1}, "interaction_constraints": [["x0", "x1"]]},
     ),
+    "noise": ("flag", {"split_noise": 2, "colsample_bynode": 0.5, "max_depth": 8}),
     "fine bins": ("amount", {"max_bins": 3000}),
 }

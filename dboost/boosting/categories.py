@@ -10,7 +10,7 @@ _FEWEST_ROWS = 10
 
 
 def category_rules(plan: Plan, targets: Targets) -> tuple[int, float, float]:
-    """The three category fields of `dboost.kernels.splits.RULES`."""
+    """The three category fields of `dboost.kernels.gains.RULES`."""
     if not plan.regularises_categories:
         return 1, 0.0, 0.0
     return min(_FEWEST_ROWS, max(plan.n_rows // 100, 1)), _SMOOTHING, _COST * targets.spread

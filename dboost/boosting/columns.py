@@ -4,7 +4,8 @@ import numpy as np
 
 from dboost.arrays import Array, Flags, Integers
 from dboost.kernels.hashing import salt, uniform
-from dboost.kernels.splits import COLUMN
+from dboost.kernels.histograms import BUILT, SIBLING
+from dboost.kernels.search import COLUMN
 from dboost.protocol import Plan
 
 _ALL = np.empty((0, 2, 0), np.bool_)
@@ -40,7 +41,7 @@ class ColumnChooser:
         share = self._settings.colsample_bynode
         if share == 1 and self._groups is None:
             return _ALL
-        members = jobs.ravel()
+        members = jobs[:, [BUILT, SIBLING]].ravel()
         allowed = np.ones((len(members), len(features)), bool)
         if self._groups is not None:
             allowed = self._open_groups(members, nodes, self._groups) @ self._groups[:, features]

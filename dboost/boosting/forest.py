@@ -39,8 +39,7 @@ class Forest:
         self.nodes = self._room[:n_nodes]
 
     def routing(self) -> Routing:
-        tables = routing_tables(self.nodes, self.sides, self._n_bins)
-        return Routing(*tables, int(self.nodes["depth"].max()))
+        return Routing(*routing_tables(self.nodes, self.sides, self._n_bins))
 
     def arranged(self) -> tuple[Integers, Integers, Integers]:
         """See `dboost.kernels.forest.arrange`."""

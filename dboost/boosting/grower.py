@@ -13,9 +13,18 @@ from dboost.boosting.targets import Targets
 from dboost.budget import Budget
 from dboost.crew import Crew
 from dboost.errors import InputError
-from dboost.kernels import splits
-from dboost.kernels.forest import assign_slots, choose_best_first, describe_roots, split_nodes
+from dboost.kernels import gains
+from dboost.kernels.forest import (
+    assign_slots,
+    choose_best_first,
+    describe_roots,
+    fill_reply,
+    list_splittable,
+    split_nodes,
+)
 from dboost.kernels.hashing import salt
+from dboost.kernels.histograms import BUILT, JOB_SIZE, SIBLING, TREE
+from dboost.kernels.search import new_workspace, search_nodes
 from dboost.options import MAX_LEAVES
 from dboost.protocol import Histograms, Plan, Planting, Rows
 from dboost.settings import Settings
@@ -24,6 +33,7 @@ from dboost.settings import Settings
 # pass over the rows' states, so replies grow beyond it only on data that is far larger.
 _CACHED_REPLY = 12 << 20
 _UPDATES_PER_BIN = 3  # what searching a bin costs, in histogram updates
+_ALL_NODES = np.empty(0, np.bool_)
 
 
 class Grower:
@@ -39,13 +49,13 @@ class Grower:
         shape = *plan.cell_shape, int(n_bins.sum())
         node_bytes = 8 * math.prod(shape)
         reply = min(max(_CACHED_REPLY, 16 * plan.n_rows // capacity.n_hosts), budget.reply)
-        self._batch = max(reply // node_bytes, 1)
+        self._reply_planes = reply // (8 * shape[2])
         n_slots = min(budget.kept_histograms // node_bytes, _most_open_nodes(plan))
         # Only the pages of slots that get used become resident.
         self._kept = np.empty((n_slots, *shape), np.int64)
         self._taken = np.empty(n_slots, np.bool_)
         self._workspaces = [
-            splits.new_workspace(*plan.cell_shape, int(n_bins.max())) for _ in range(crew.n_threads)
+            new_workspace(*plan.cell_shape, int(n_bins.max())) for _ in range(crew.n_threads)
         ]
 
     def grow(self, targets: Targets, settings: Settings, n_folds: int = 1) -> Forest:
@@ -58,21 +68,17 @@ class Grower:
             targets.stage, n_folds, targets.scales, targets.sampling_threshold, self.finished_record
         )
         self.finished_record = None
-        jobs = np.full((forest.n_trees, 2), -1)
-        jobs[:, 0] = np.arange(forest.n_trees)
+        jobs = np.zeros((forest.n_trees, JOB_SIZE), np.int64)
+        jobs[:, BUILT], jobs[:, SIBLING], jobs[:, TREE] = range(len(jobs)), -1, range(len(jobs))
         n_searched = 0
         while len(jobs):
-            routing, nodes = forest.routing(), forest.nodes
-            for first in range(0, len(jobs), self._batch):
-                batch = jobs[first : first + self._batch]
-                wanted = batch[:, 0].copy()
-                moves = first == 0 and n_searched > 0
-                trees = nodes["tree"][wanted]
-                built = self._rows.ask(
-                    Histograms(planting, routing, moves, wanted, trees, features)
-                )
+            routing, nodes, moves = forest.routing(), forest.nodes, n_searched > 0
+            while len(jobs):
+                n_jobs, n_planes = fill_reply(jobs, plan.n_planes, self._reply_planes)
+                batch, jobs = jobs[:n_jobs], jobs[n_jobs:]
+                request = Histograms(planting, routing, moves, batch, n_planes, features)
+                built, planting, moves = self._rows.ask(request), None, False
                 built = built if built.flags.carray else built.copy()
-                planting = None
                 if n_searched == 0:
                     describe_roots(batch, built, columns["start"][1], rules, nodes, forest.sums)
                 assign_slots(batch, n_searched, settings.max_depth, nodes, self._taken)
@@ -95,17 +101,20 @@ class Grower:
         unseen had nothing to gain. Those that better ones push out later are pruned at the end.
         """
         nodes = forest.nodes
-        wanted = (nodes["feature"] >= 0) & (nodes["left"] == 0)
+        chosen, n_nodes = _ALL_NODES, len(nodes)
+        parents = np.empty(n_nodes, np.int64)
         if settings.max_leaf_nodes is not None:
-            wanted &= choose_best_first(nodes, forest.n_trees, settings.max_leaf_nodes - 1)
-        parents, n_nodes = wanted.nonzero()[0], len(nodes)
+            chosen = choose_best_first(nodes, forest.n_trees, settings.max_leaf_nodes - 1)
+        parents = parents[: list_splittable(nodes, chosen, parents)]
+        if settings.max_leaf_nodes is not None and forest.n_trees > 1:
+            parents = parents[nodes["tree"][parents].argsort(kind="stable")]
         if settings.max_leaf_nodes is None and n_nodes > 2 * MAX_LEAVES * forest.n_trees:
             raise InputError(
                 f"A tree has passed {MAX_LEAVES:,} leaves. "
                 "Lower max_depth, raise min_samples_leaf, or set max_leaf_nodes."
             )
         forest.extend(2 * len(parents))
-        jobs = np.empty((2 * len(parents), 2), np.int64)
+        jobs = np.zeros((2 * len(parents), JOB_SIZE), np.int64)
         n_jobs = split_nodes(
             parents, n_nodes, rules, forest.nodes, forest.sums, forest.left_sums, jobs
         )
@@ -120,20 +129,21 @@ class Grower:
         rules: Array,
         forest: Forest,
     ) -> None:
-        n_shares = self._crew.shares_for(2 * _UPDATES_PER_BIN * built.size // 3, len(jobs))
+        n_bins, fields = 2 * len(jobs) * built.shape[1], self._plan.packing.fields
+        n_shares = self._crew.shares_for(_UPDATES_PER_BIN * n_bins, len(jobs))
 
         def search(share: int) -> None:
-            splits.search_nodes(
-                jobs, share, n_shares, built, self._kept, columns, allowed, rules,
+            search_nodes(
+                jobs, share, n_shares, built, fields, self._kept, columns, allowed, rules,
                 forest.nodes, forest.sums, forest.left_sums, forest.sides, self._workspaces[share],
             )  # fmt: skip
 
         self._crew.run(n_shares, search)
 
     def _rules(self, targets: Targets, settings: Settings) -> Array:
-        criterion = splits.NEWTON
+        criterion = gains.NEWTON
         if self._plan.votes:
-            criterion = splits.GINI if settings.criterion == "gini" else splits.LEAST_ERROR
+            criterion = gains.GINI if settings.criterion == "gini" else gains.LEAST_ERROR
         categories = category_rules(self._plan, targets)
         sizes = settings.max_depth, settings.min_samples_leaf, settings.min_samples_split
         least = settings.min_child_weight, settings.min_split_gain
@@ -142,7 +152,7 @@ class Grower:
         noise = settings.split_noise * math.sqrt(targets.spread)
         seed = salt(settings.random_state, "split noise", targets.stage) if noise else 0
         rules = criterion, *sizes, *least, *penalties, *units, *categories, noise, seed
-        return np.array([rules], splits.RULES)
+        return np.array([rules], gains.RULES)
 
 
 def _most_open_nodes(plan: Plan) -> int:

@@ -1,8 +1,10 @@
 """Forward stagewise additive modelling: the one loop behind every method."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from dboost.boosting.grower import Grower
 from dboost.boosting.rules import AdaBoostRule, GradientRule
@@ -10,8 +12,9 @@ from dboost.boosting.stage_search import choose_sizes
 from dboost.boosting.stopping import Stopper
 from dboost.crew import Crew
 from dboost.errors import InputError
+from dboost.metrics import Metric, figures
 from dboost.model.ensemble import Ensemble, Stage
-from dboost.protocol import Advance, Basis, Plan, Reading, Rows
+from dboost.protocol import Advance, Basis, Measure, Plan, Reading, Rows
 
 
 def boost(rows: Rows, plan: Plan, ensemble: Ensemble) -> Generator[Stage, None, None]:
@@ -22,7 +25,7 @@ def boost(rows: Rows, plan: Plan, ensemble: Ensemble) -> Generator[Stage, None, 
     settings, stages = plan.settings, list(ensemble.stages)
     reading = rows.ask(Advance(None, None))
     if stages and "train_loss" not in stages[-1].record:
-        stages[-1] = _measured(stages[-1], reading, plan)
+        stages[-1] = _measured(stages[-1], reading, rows, plan)
         yield stages[-1]
 
     with closing(Crew(plan.capacity.n_threads)) as crew:
@@ -38,18 +41,22 @@ def boost(rows: Rows, plan: Plan, ensemble: Ensemble) -> Generator[Stage, None, 
             stage = Stage(tuple(term.trees), term.weight, term.record | sizes)
             step = Basis(term.basis.routing, term.weight * term.basis.values)
             reading = rows.ask(Advance(stage, step))
-            stages.append(_measured(stage, reading, plan))
+            stages.append(_measured(stage, reading, rows, plan))
             stopper.see(stages[-1])
             yield stages[-1]
 
 
-def _measured(stage: Stage, reading: Reading, plan: Plan) -> Stage:
+def _measure_again(rows: Rows, name: str, metrics: Sequence[Metric]) -> Any:
+    return rows.ask(Measure(name, tuple(metrics)))
+
+
+def _measured(stage: Stage, reading: Reading, rows: Rows, plan: Plan) -> Stage:
     loss, weight = reading["loss"]
     record = {"train_loss": float(loss) / float(weight)}
-    for rows in ("train", "validation", "test"):
-        for metric in plan.metrics:
-            if (name := f"{rows}_{metric.name}") in reading:
-                record[name] = metric.finish(reading[name])
-    if plan.settings.early_stopping_rounds and f"validation_{plan.metrics[0].name}" not in record:
+    for name in ("train", "validation", "test"):
+        if name in reading:
+            found = figures(plan.metrics, reading[name], partial(_measure_again, rows, name))
+            record |= {f"{name}_{metric}": figure for metric, figure in found.items()}
+    if plan.settings.early_stopping_rounds and "validation" not in reading:
         raise InputError("No rows were held out for early stopping. Raise validation.")
     return replace(stage, record=record | dict(stage.record))

@@ -8,7 +8,7 @@ from dboost.data.tasks import Capacity
 
 PART_ROWS = 1 << 20
 _LEAST_HOST_ROWS = 1000
-_LEAST_THREAD_VALUES = 200_000
+_LEAST_THREAD_VALUES = 400_000
 _PART_FILES = 1000
 
 

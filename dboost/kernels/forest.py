@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from dboost.arrays import Array, Flags, Integers
+from dboost.kernels.gains import NEWTON, leaf_value
+from dboost.kernels.histograms import BUILT, IS_PACKED, PLANE, SIBLING, TREE
 from dboost.kernels.jit import bare_kernel, bare_step, kernel
-from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN
-from dboost.kernels.splits import NEWTON, leaf_value
+from dboost.kernels.packing import CHUNK, COUNT, GRADIENT, HESSIAN
 
 NODE = np.dtype(
     [
@@ -22,6 +23,7 @@ NODE = np.dtype(
         ("upper", np.float64),
         ("open", np.int64),  # whether the size limits let it be split
         ("slot", np.int64),  # where its histogram is kept, or -1
+        ("is_packed", np.int64),  # whether that histogram holds words; see `IS_PACKED`
         ("number", np.int64),
         ("own_score", np.float64),  # as a leaf
         ("score", np.float64),  # these describe its best split; feature is -1 if it has none
@@ -51,6 +53,7 @@ def _describe(node: Any, sums: Integers, rules: Any) -> None:
         node.value = leaf_value(gradient, hessian, rules, node.lower, node.upper)
     enough = max(rules.min_samples_split, 2 * rules.min_samples_leaf)
     node.open = node.depth < rules.max_depth and node.count >= enough
+    node.is_packed = node.depth > 0 and node.count <= CHUNK
     node.slot, node.feature, node.left, node.gain = -1, -1, 0, 0.0
 
 
@@ -60,15 +63,33 @@ def describe_roots(
 ) -> None:
     """Take the roots' sums from the first `n_bins` cells of their histograms: one feature's."""
     for job in range(len(jobs)):
-        root = jobs[job, 0]
+        root = jobs[job, BUILT]
         for channel in range(sums.shape[1]):
             for kind in range(sums.shape[2]):
                 sums[root, channel, kind] = 0
+                plane = jobs[job, PLANE] + channel * sums.shape[2] + kind
                 for cell in range(n_bins):
-                    sums[root, channel, kind] += built[job, channel, kind, cell]
+                    sums[root, channel, kind] += built[plane, cell]
         node = nodes[root]
         node.tree, node.parent, node.depth, node.lower, node.upper = root, -1, 0, -np.inf, np.inf
         _describe(node, sums[root], rules[0])
+
+
+@bare_step
+def _list_job(nodes: Array, built: int, sibling: int, job: Integers) -> None:
+    job[BUILT], job[SIBLING] = built, sibling
+    job[TREE], job[IS_PACKED] = nodes[built].tree, nodes[built].is_packed
+
+
+@bare_kernel
+def list_splittable(nodes: Array, chosen: Flags, parents: Integers) -> int:
+    """List and count the leaves that have a split, and are `chosen` unless that is empty."""
+    n = 0
+    for index in range(len(nodes)):
+        parents[n] = index
+        is_leaf = nodes[index].feature >= 0 and nodes[index].left == 0
+        n += is_leaf and (len(chosen) == 0 or chosen[index])
+    return n
 
 
 @bare_kernel
@@ -108,15 +129,27 @@ def split_nodes(
         small = left + (nodes[left + 1].count < nodes[left].count)
         large = 2 * left + 1 - small
         if parent.slot >= 0 and nodes[large].open:
-            nodes[large].slot = parent.slot
-            jobs[n_jobs, 0], jobs[n_jobs, 1] = small, large
+            nodes[large].slot, nodes[large].is_packed = parent.slot, parent.is_packed
+            _list_job(nodes, small, large, jobs[n_jobs])
             n_jobs += 1
             continue
         for child in range(left, left + 2):
             if nodes[child].open:
-                jobs[n_jobs, 0], jobs[n_jobs, 1] = child, -1
+                _list_job(nodes, child, -1, jobs[n_jobs])
                 n_jobs += 1
     return n_jobs
+
+
+@bare_kernel
+def fill_reply(jobs: Integers, n_planes: tuple[int, int], room: int) -> tuple[int, int]:
+    """Give planes to the first jobs, and count both. `n_planes` is (unpacked, packed)."""
+    end = 0
+    for job in range(len(jobs)):
+        if job and end + n_planes[jobs[job, IS_PACKED]] > room:
+            return job, end
+        jobs[job, PLANE] = end
+        end += n_planes[jobs[job, IS_PACKED]]
+    return len(jobs), end
 
 
 @bare_kernel
@@ -135,7 +168,7 @@ def assign_slots(
             taken[node.slot] = True
     slot = 0
     for job in range(len(jobs)):
-        node = nodes[jobs[job, 0]]
+        node = nodes[jobs[job, BUILT]]
         if node.open and node.depth + 1 < max_depth:
             while slot < len(taken) and taken[slot]:
                 slot += 1

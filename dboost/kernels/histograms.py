@@ -18,6 +18,12 @@ STRIDE = TABLE_BINS + 8  # not a multiple of a page, where equal bins would shar
 UNROLLED = 4
 _AHEAD = 24  # rows between a prefetch and its use
 
+# The columns of a table of jobs: the node whose histogram is built, its sibling or -1, its tree,
+# and the first of its planes in the reply. It has a plane for each channel and kind of sum. If all
+# its rows fit one chunk, it stays packed and needs only a plane for each channel and word.
+BUILT, SIBLING, TREE, PLANE, IS_PACKED = range(5)
+JOB_SIZE = 5
+
 # Neighbouring columns. The first `n_swept` are added to tables `STRIDE` apart, in a loop that
 # looks nothing up and is twice as fast. Entries `swept` to `picked` of the tables describe those,
 # and entries `picked` to `end` are columns that are added one by one.
@@ -51,19 +57,34 @@ def _add_rows(
 
 
 @bare_step
+def _add_field(source: Integers, shift: int, mask: int, overwrite: bool, target: Integers) -> None:
+    if overwrite:
+        for cell in range(len(source)):
+            target[cell] = source[cell] >> shift & mask
+    else:
+        for cell in range(len(source)):
+            target[cell] += source[cell] >> shift & mask
+
+
+@bare_step
 def _empty_tables(
-    tables: Array, cells: Integers, word: int, fields: Integers, overwrite: bool, sums: Integers
+    tables: Array,
+    cells: Integers,
+    word: int,
+    fields: Integers,
+    is_packed: bool,
+    overwrite: bool,
+    planes: Integers,
 ) -> None:
-    kept = 0 if overwrite else -1
     for index in range(len(tables)):
         table = tables[index]
         source = cells[table.start : table.start + table.n_bins]
-        for kind in range(len(fields) * (table.offset >= 0)):
+        if table.offset >= 0 and is_packed:
+            _add_field(source, 0, -1, overwrite, planes[word, table.offset :])
+        for kind in range(len(fields) * (table.offset >= 0 and not is_packed)):
             if fields[kind, WORD] == word:
-                target = sums[kind, table.offset :]
-                shift, mask = fields[kind, SHIFT], fields[kind, MASK]
-                for cell in range(len(source)):
-                    target[cell] = (target[cell] & kept) + (source[cell] >> shift & mask)
+                target = planes[kind, table.offset :]
+                _add_field(source, fields[kind, SHIFT], fields[kind, MASK], overwrite, target)
         for cell in range(len(source)):
             source[cell] = 0
 
@@ -104,24 +125,25 @@ def build_histograms(
     words: Integers,
     fields: Integers,
     rows: Array,
-    starts: Integers,
-    slots: Integers,
+    groups: Integers,
     bands: Array,
     tables: Array,
     overwrite: bool,
     cells: Integers,
-    histograms: Integers,
+    reply: Integers,
 ) -> None:
-    """Add `rows[starts[i] : starts[i + 1]]` to `histograms[slots[i]]`, for each i.
+    """Add `rows[start:stop]` to `reply[plane:]`, for each group (start, stop, plane, is_packed).
 
-    `words` is [words, rows] and `histograms` is [slots, kinds, bins]. `cells` is working space
-    that holds zeros before and after. `sparse` is what `list_uncommon` makes, or empty arrays.
+    `words` is [words, rows] and `reply` is [planes, bins]. `cells` is working space that holds
+    zeros before and after. `sparse` is what `list_uncommon` makes, or empty arrays.
     """
     row_starts, entries, commonest = sparse
-    for group in range(len(slots)):
-        sums, first, end = histograms[slots[group]], starts[group], starts[group + 1]
+    for group in range(len(groups)):
+        first, end = groups[group, 0], groups[group, 1]
+        planes, is_packed = reply[groups[group, 2] :], groups[group, 3] == 1
         for start in range(first, max(end, first + overwrite), CHUNK):
             chunk, n_rows = rows[start:], min(CHUNK, end - start)
+            is_new = overwrite and start == first
             for index in range(len(bands)):
                 band = bands[index]
                 own = tables[band.swept : band.end]
@@ -133,7 +155,7 @@ def build_histograms(
                         _fill_commonest(own, commonest, total, cells)
                     else:
                         _add_rows(bins, words[word], chunk, n_rows, band, tables, cells)
-                    _empty_tables(own, cells, word, fields, overwrite and start == first, sums)
+                    _empty_tables(own, cells, word, fields, is_packed, is_new, planes)
 
 
 @bare_kernel

@@ -6,17 +6,20 @@ depends neither on its place in an array nor on the processor.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk."""
-    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    compiled = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+    return cast(Function, compiled(function))
 
 
 def step(function: Function) -> Function:
@@ -46,3 +49,18 @@ def bare_step(function: Function) -> Function:
         error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
     )
     return cast(Function, compiled(function))
+
+
+def on_first_compile(call: Callable[[], None]) -> AbstractContextManager[Any]:
+    """While entered, `call` once if a kernel is not on disk and has to be compiled."""
+    waiting = [call]
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, started: Any) -> None:
+            if started.data["dispatcher"].py_func.__module__.startswith("dboost.") and waiting:
+                waiting.pop()()
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    return cast(AbstractContextManager[Any], event.install_listener("numba:compile", Listener()))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dboost.arrays import Array, Bins, Floats, Integers, Words
+from dboost.kernels.histograms import BUILT, IS_PACKED, PLANE
 from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import bare_kernel, bare_step, kernel, step, unsigned
 
@@ -19,14 +20,16 @@ _WALKED_TOGETHER = 512  # rows that stay in the cache over several steps
 _AHEAD = 64  # rows between a prefetch and its use
 _BYTES_AHEAD = 2048
 _CACHE_LINE = 64
+_STREAMS = 4
 
 
 @kernel
-def routing_tables(nodes: Array, node_sides: Words, n_bins: Integers) -> tuple[Array, Words]:
-    """`steps` and `sides` for nodes with the fields `feature` and `left`, which is 0 at a leaf."""
+def routing_tables(nodes: Array, node_sides: Words, n_bins: Integers) -> tuple[Array, Words, int]:
+    """`steps`, `sides` and the depth, from `feature`, `depth` and `left`, which is 0 at a leaf."""
     steps = np.empty((2 * len(nodes), 4), np.uint32)
-    n_words = node_sides.shape[1]
+    n_words, depth = node_sides.shape[1], 0
     for node in range(len(nodes)):
+        depth = max(depth, nodes[node].depth)
         if nodes[node].left:
             n_words += (n_bins[nodes[node].feature] + 63) // 64
     sides = np.empty(n_words, np.uint64)
@@ -44,7 +47,7 @@ def routing_tables(nodes: Array, node_sides: Words, n_bins: Integers) -> tuple[A
             steps[2 * node + excluded, _FEATURE] = feature
             steps[2 * node + excluded, _SIDES] = start
             steps[2 * node + excluded, _LEFT] = 2 * left + excluded
-    return steps.reshape(-1), sides
+    return steps.reshape(-1), sides, depth
 
 
 @step
@@ -99,6 +102,29 @@ def route(bins: Bins, states: Array, steps: Array, sides: Words, n_steps: int) -
             _move(flat[start * width :], width, states[start : start + together], steps, sides)
 
 
+@bare_step
+def _sort_by_rank(picked: Words, places: Array, grouped: Array, groups: Integers) -> None:
+    """A counting sort, in several streams so that one count need not wait for the last."""
+    length, high = unsigned(len(picked) // _STREAMS), unsigned(32)
+    for is_counted in (False, True):
+        for index in range(length):
+            for stream in range(_STREAMS):
+                entry = picked[unsigned(stream) * length + index]
+                if is_counted:
+                    grouped[places[entry >> high, stream]] = entry
+                places[entry >> high, stream] += 1
+        for entry in picked[np.int64(length) * _STREAMS :]:
+            if is_counted:
+                grouped[places[entry >> high, _STREAMS - 1]] = entry
+            places[entry >> high, _STREAMS - 1] += 1
+        end = 0
+        for group in range(len(groups) * (not is_counted)):
+            groups[group, 0] = end
+            for stream in range(_STREAMS):
+                places[group + 1, stream], end = end, end + places[group + 1, stream]
+            groups[group, 1] = end
+
+
 @kernel
 def group_rows(
     bins: Bins,
@@ -106,20 +132,27 @@ def group_rows(
     steps: Array,
     sides: Words,
     moves: bool,
-    nodes: Integers,
+    jobs: Integers,
+    n_planes: tuple[int, int],
     classes: Floats,
     n_channels: int,
     picked: Words,
     grouped: Array,
 ) -> Integers:
-    """Move the rows a step if `moves`, and list in `grouped` those that `nodes` learn from.
+    """Move the rows a step if `moves`, and list in `grouped` those that the jobs' nodes learn from.
 
-    They are sorted by node and channel. Returns where each group starts. `picked` is working
-    space, one longer than the rows.
+    Returns the groups for `build_histograms`, one for each job and channel. A job has `n_planes`
+    (unpacked, packed). `picked` is working space, one longer than the rows.
     """
     ranks = np.zeros(len(steps) // 4, np.uint64)
-    for index in range(len(nodes)):
-        ranks[2 * nodes[index]] = (index * n_channels + 1) << 32
+    groups = np.zeros((len(jobs) * n_channels, 4), np.int64)
+    for index in range(len(jobs)):
+        job = jobs[index]
+        ranks[2 * job[BUILT]] = (index * n_channels + 1) << 32
+        for channel in range(n_channels):
+            group = groups[index * n_channels + channel]
+            group[2] = job[PLANE] + channel * n_planes[job[IS_PACKED]] // n_channels
+            group[3] = job[IS_PACKED]
     flat, width = bins.ravel(), bins.shape[1]
     if moves and width * bins.itemsize <= _CACHE_LINE:
         end = _move_and_pick(flat, width, states, steps, sides, ranks, picked)
@@ -133,22 +166,15 @@ def group_rows(
     high, low = unsigned(32), unsigned(0xFFFFFFFF)
     for index in range(n_picked * (n_channels > 1)):
         picked[index] += unsigned(classes[picked[index] & low]) << high
-    starts = np.zeros(len(nodes) * n_channels + 2, np.int64)
-    if len(starts) == 3:
-        starts[1] = n_picked
+    if len(groups) == 1:
+        groups[0, 1] = n_picked
         for index in range(n_picked):
             grouped[index] = picked[index]
-        return starts
-    # A counting sort. The counts sit two places up, so that scattering leaves the starts in place.
-    for index in range(n_picked):
-        starts[(picked[index] >> high) + unsigned(1)] += 1
-    for group in range(1, len(starts)):
-        starts[group] += starts[group - 1]
-    for index in range(n_picked):
-        place = starts[picked[index] >> high]
-        starts[picked[index] >> high] = place + 1
-        grouped[unsigned(place)] = picked[index]
-    return starts
+    else:
+        _sort_by_rank(
+            picked[:n_picked], np.zeros((len(groups) + 1, _STREAMS), np.uint32), grouped, groups
+        )
+    return groups
 
 
 @bare_kernel

@@ -1,23 +1,32 @@
 """A host's answer to a request for histograms, on all of its threads."""
 
-import threading
 from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dboost.arrays import Array, Integers, Words
 from dboost.crew import Crew
-from dboost.kernels.histograms import build_histograms, sum_excluded
+from dboost.kernels.histograms import TREE, build_histograms, sum_excluded
 from dboost.kernels.routing import group_rows, route
 from dboost.protocol import HeldOutSums, Histograms, Plan
 from dboost.shards.bands import Layout, dense_layout, sparse_layout
 from dboost.shards.planting import plant_shard
 from dboost.shards.shard import Arrays, Shard, targets_of
 
+# Summing a private copy of the reply costs about this many histogram updates for each entry.
+_UPDATES_PER_COPY = 16
+_PIECES_PER_THREAD = 4
 
-class _Scratch(threading.local):
+_JobsByTree = dict[int, Integers]
+
+
+class _Space:
+    """What one thread reuses from request to request. Fresh memory would cost page faults."""
+
     def __init__(self) -> None:
-        self._cells = np.zeros(0, np.int64)
+        self._cells = self._reply = np.zeros(0, np.int64)
         self._lists = np.empty(0, np.uint64), np.empty(0, np.uint32)
 
     def cells(self, n_cells: int) -> Integers:
@@ -31,17 +40,33 @@ class _Scratch(threading.local):
             self._lists = np.empty(n_rows + 1, np.uint64), np.empty(n_rows, np.uint32)
         return self._lists
 
+    def reply(self, n_planes: int, n_bins: int) -> Integers:
+        if len(self._reply) < n_planes * n_bins:
+            self._reply = np.empty(n_planes * n_bins, np.int64)
+        return self._reply[: n_planes * n_bins].reshape(n_planes, n_bins)
+
+
+class _Grouped(NamedTuple):
+    """One shard's rows, listed for the jobs of one tree."""
+
+    tree: int
+    inputs: tuple[
+        Array, Any, Integers, Integers, Array
+    ]  # the first arguments of `build_histograms`
+    groups: Integers
+    layout: Layout
+
 
 class HistogramBuilder:
-    """Threads take whole shards, each adding to its own copy of the histograms.
+    """Threads take whole shards, each adding to its own copy of the reply.
 
-    Where those copies would cost more than the rows, as on wide or small data, threads work on
-    the same shard instead and divide its trees or its nodes.
+    Where those copies would cost more than they spare, as on wide data or deep in a tree, threads
+    list a shard each, and then share out the nodes or the bands of all those shards.
     """
 
     def __init__(self, plan: Plan, crew: Crew, reply_budget: int) -> None:
         self._plan, self._crew, self._reply_budget = plan, crew, reply_budget
-        self._scratch = _Scratch()
+        self._spaces = [_Space() for _ in range(crew.n_threads)]
         self._features: Integers = np.empty(0, np.int64)
         self._n_bins = 0
         self._layouts: dict[bool, Layout] = {}
@@ -49,38 +74,29 @@ class HistogramBuilder:
         self._not_sparse = no_rows, no_rows, np.empty(0, plan.binning.dtype)
 
     def build(self, request: Histograms, shards: Sequence[Shard]) -> Integers:
-        if request.planting is not None or len(self._features) == 0:
+        n_trees = shards[0].n_growing
+        if request.planting is not None:
             self._lay_out(request.features)
-        crew, n_rows = self._crew, sum(shard.n_rows for shard in shards)
-        shape = len(request.nodes), *self._plan.cell_shape, self._n_bins
-        n_cells = shape[0] * shape[1] * shape[3]
-        n_trees = self._plan.n_trees * (request.planting.n_folds if request.planting else 1)
-        work = n_rows * n_trees * len(self._features) // 3 + n_cells
-        n_threads = crew.shares_for(work, crew.n_threads)
-        n_spare_copies = 2 * self._reply_budget // (8 * shape[2] * n_cells)
-        n_lanes = min(n_threads, len(shards), 1 + n_spare_copies)
-        if n_cells > n_rows * n_trees:
-            n_lanes = 1
-        waiting = iter(shards)
-
-        def lane(_: int) -> Integers | None:
-            histograms = None
-            for shard in waiting:
-                is_first = histograms is None
-                histograms = np.empty(shape, np.int64) if histograms is None else histograms
-                self._add_shard(shard, request, histograms, is_first, n_threads // n_lanes)
-            return histograms
-
-        total, *others = (copy for copy in crew.run(n_lanes, lane) if copy is not None)
-        if others:
-            n_shares = crew.shares_for(2 * n_cells, shape[0])
-
-            def add(share: int) -> None:
-                for other in others:
-                    total[share::n_shares] += other[share::n_shares]
-
-            crew.run(n_shares, add)
-        return total
+            n_trees = request.planting.n_folds * self._plan.n_trees
+        jobs = {0: request.jobs}
+        if n_trees > 1:
+            ends = request.jobs[:, TREE].searchsorted(np.arange(n_trees + 1)).tolist()
+            jobs = {
+                tree: request.jobs[start:stop]
+                for tree, (start, stop) in enumerate(pairwise(ends))
+                if start < stop or request.moves
+            }
+        n_entries = request.n_planes * self._n_bins
+        n_values = sum([shard.n_rows for shard in shards]) * len(jobs) * len(self._features)
+        n_updates = n_values if request.planting else n_values // 3
+        n_threads = self._crew.shares_for(n_updates + 2 * n_entries, self._crew.n_threads)
+        if n_threads == 1 or (
+            len(shards) >= n_threads
+            and n_entries * n_threads * _UPDATES_PER_COPY < n_updates
+            and 8 * n_entries * (n_threads - 1) <= self._reply_budget
+        ):
+            return self._by_shard(request, shards, jobs, n_threads)
+        return self._by_piece(request, shards, jobs, n_threads)
 
     def _lay_out(self, features: Integers) -> None:
         if features.tobytes() != self._features.tobytes():
@@ -91,67 +107,95 @@ class HistogramBuilder:
                 True: sparse_layout(n_bins, features),
             }
 
-    def _add_shard(
-        self, shard: Shard, request: Histograms, total: Integers, overwrite: bool, n_shares: int
-    ) -> None:
-        if request.planting is not None:
-            plant_shard(shard, request.planting, self._plan)
-            shard.n_growing = request.planting.n_folds * self._plan.n_trees
-        if shard.n_growing == 1:
-            self._add_tree(shard, 0, request, total, overwrite, n_shares)
-            return
-        waiting = iter(range(shard.n_growing))
+    def _by_shard(
+        self, request: Histograms, shards: Sequence[Shard], jobs: _JobsByTree, n_threads: int
+    ) -> Integers:
+        waiting = iter(shards[n_threads:])
 
-        def take_trees(_: int) -> None:
-            for tree in waiting:
-                self._add_tree(shard, tree, request, total, overwrite, 1)
+        def take_shards(thread: int) -> Integers:
+            space = self._spaces[thread]
+            reply = space.reply(request.n_planes, self._n_bins)
+            for shard in chain([shards[thread]], waiting):
+                if request.planting is not None:
+                    plant_shard(shard, request.planting, self._plan)
+                for tree in jobs:
+                    _, inputs, groups, layout = self._group(shard, tree, request, jobs, space)
+                    bands, tables, n_cells = layout
+                    is_first, cells = shard is shards[thread], space.cells(n_cells)
+                    build_histograms(*inputs, groups, bands, tables, is_first, cells, reply)
+                    del inputs  # which may hold mapped pages
+            return reply
 
-        self._crew.run(min(n_shares, shard.n_growing), take_trees)
+        total, *others = self._crew.run(n_threads, take_shards)
+        for other in others:
+            total += other
+        return total
 
-    def _add_tree(
+    def _by_piece(
+        self, request: Histograms, shards: Sequence[Shard], jobs: _JobsByTree, n_threads: int
+    ) -> Integers:
+        reply = self._spaces[0].reply(request.n_planes, self._n_bins)
+        if planting := request.planting:
+            self._crew.each(n_threads, shards, lambda _, s: plant_shard(s, planting, self._plan))
+        waiting = [(shard, tree) for tree in jobs for shard in shards]
+        for first in range(0, len(waiting), n_threads):
+            wave = waiting[first : first + n_threads]
+            self._add_wave(wave, shards[0], request, jobs, n_threads, reply)
+        return reply
+
+    def _add_wave(
         self,
-        shard: Shard,
-        tree: int,
+        wave: Sequence[tuple[Shard, int]],
+        first_shard: Shard,
         request: Histograms,
-        total: Integers,
-        overwrite: bool,
-        n_shares: int,
+        jobs: _JobsByTree,
+        n_threads: int,
+        reply: Integers,
     ) -> None:
-        arrays, routing, n_channels = shard.open_learning_rows(), request.routing, total.shape[1]
+        listed = self._crew.run(
+            len(wave), lambda at: self._group(*wave[at], request, jobs, self._spaces[at])
+        )
+
+        def add_piece(thread: int, piece: tuple[int, slice, slice]) -> None:
+            tree, some_groups, some_bands = piece
+            for (shard, _), (own_tree, inputs, groups, layout) in zip(wave, listed, strict=True):
+                if own_tree == tree:
+                    build_histograms(
+                        *inputs, groups[some_groups], layout.bands[some_bands], layout.tables,
+                        shard is first_shard, self._spaces[thread].cells(layout.n_cells), reply,
+                    )  # fmt: skip
+
+        # Sparse and dense shards have different bands, which two threads cannot share out.
+        n_bands = 1 if any(s.is_sparse for s, _ in wave) else len(self._layouts[False].bands)
+        n_pieces, pieces = _PIECES_PER_THREAD * n_threads, []
+        for tree, n_groups in {item.tree: len(item.groups) for item in listed}.items():
+            if 0 < n_groups < min(n_bands, n_pieces):
+                pieces += [(tree, slice(None), some) for some in _slices(n_bands, n_pieces)]
+            else:
+                pieces += [(tree, some, slice(None)) for some in _slices(n_groups, n_pieces)]
+        self._crew.each(n_threads, pieces, add_piece)
+
+    def _group(
+        self, shard: Shard, tree: int, request: Histograms, jobs: _JobsByTree, space: _Space
+    ) -> _Grouped:
+        arrays, routing, plan = shard.open_learning_rows(), request.routing, self._plan
         bins, states = arrays["bins"], arrays["states"][tree]
-        slots = (request.trees == tree).nonzero()[0]
-        if len(slots) == 0 and not request.moves:
-            return
-        picked, rows = self._scratch.lists(len(states))
-        starts = group_rows(
-            bins, states, routing.steps, routing.sides, request.moves,
-            request.nodes[slots], targets_of(arrays), n_channels, picked, rows,
+        picked, rows = space.lists(len(states))
+        groups = group_rows(
+            bins, states, routing.steps, routing.sides, request.moves, jobs[tree],
+            plan.n_planes, targets_of(arrays), plan.n_channels, picked, rows,
         )  # fmt: skip
-        if n_channels > 1:
-            slots = (slots[:, None] * n_channels + np.arange(n_channels)).ravel()
-        sparse = self._not_sparse
-        if shard.is_sparse:
+        sparse, is_sparse = self._not_sparse, shard.is_sparse
+        if is_sparse:
             sparse = arrays["row_starts"], arrays["entries"], arrays["commonest"]
-        bands, tables, n_cells = self._layouts[shard.is_sparse]
-        words, histograms = _words_of(arrays, tree), total.reshape(-1, *total.shape[2:])
-        # Threads take turns at nodes, or where nodes are too few to share evenly, at bands.
-        pieces = [(slice(None), bands)]
-        if n_shares > 1 and len(slots) < len(bands):
-            pieces = [(slice(None), bands[index : index + 1]) for index in range(len(bands))]
-        elif n_shares > 1:
-            step = -(-len(slots) // (4 * n_shares))
-            pieces = [(slice(at, at + step), bands) for at in range(0, len(slots), step or 1)]
-        waiting = iter(pieces)
+        rows = rows[: groups[-1, 1] if len(groups) else 0]
+        inputs = bins, sparse, _words_of(arrays, tree), plan.packing.fields, rows
+        return _Grouped(tree, inputs, groups, self._layouts[is_sparse])
 
-        def add_pieces(_: int) -> None:
-            for groups, some_bands in waiting:
-                build_histograms(
-                    bins, sparse, words, self._plan.packing.fields, rows[: starts[-2]],
-                    starts[groups.start :], slots[groups], some_bands, tables, overwrite,
-                    self._scratch.cells(n_cells), histograms,
-                )  # fmt: skip
 
-        self._crew.run(min(n_shares, len(pieces)), add_pieces)
+def _slices(n_items: int, most: int) -> list[slice]:
+    n = min(n_items, most)
+    return [slice(n_items * index // n, n_items * (index + 1) // n) for index in range(n)]
 
 
 def held_out_sums(shard: Shard, request: HeldOutSums, plan: Plan) -> Integers:

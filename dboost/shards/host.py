@@ -20,6 +20,7 @@ from dboost.protocol import (
     Histograms,
     LeafResiduals,
     LineProbe,
+    Measure,
     Plan,
     Request,
     Reweigh,
@@ -120,6 +121,10 @@ class ShardHost:
         plan, _, builder = self._run
         if isinstance(request, Advance):
             return self._advance(request, plan)
+        if isinstance(request, Measure):
+            return self._over(
+                self._shards(plan), plan, lambda s: readings.measure(s, request, plan)
+            )
         shards = [shard for shard in self._shards(plan) if not shard.validation]
         match request:
             case Histograms():

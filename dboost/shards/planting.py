@@ -19,6 +19,7 @@ def plant_shard(shard: Shard, planting: Planting, plan: Plan) -> None:
             _draw(shard, planting, plan)
         _pack(shard.open_learning_rows(), planting, plan)
         shard.packed_for_stage = planting.stage
+    shard.n_growing = planting.n_folds * plan.n_trees
     shard.steps_to_leaves = None if shard.is_sampled else 1
 
     for fold in range(planting.n_folds):

@@ -1,6 +1,7 @@
 """Passes over a shard's scores: adding a stage, gradients, metrics and line probes."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from dboost.protocol import (
     Largest,
     LeafResiduals,
     LineProbe,
+    Measure,
     Plan,
     Reading,
     Reweigh,
@@ -36,14 +38,16 @@ def add_basis(
 def advance(shard: Shard, request: Advance, plan: Plan, is_last: bool) -> Reading:
     basis = request.basis
     reading: Reading = {}
+    measured = [holdout.name for holdout in plan.holdouts if is_last or holdout.name != "test"]
+    if shard.validation or plan.measures_training_rows:
+        measured = ["validation" if shard.validation else "train"]
     for arrays, start, stop in shard.settled_blocks(basis.routing if basis else None):
         if basis is not None:
             add_basis(basis, arrays, start, stop, plan.n_trees, arrays["scores"][:, start:stop])
-        if shard.validation:
-            block = _metrics("validation", scored(arrays, start, stop), plan)
-        else:
-            block = _derive(arrays, start, stop, plan)
-            block |= _held_out_metrics(arrays, start, stop, plan, is_last)
+        block = {} if shard.validation else _derive(arrays, start, stop, plan)
+        for name in measured:
+            if found := _summaries(shard, arrays, start, stop, Measure(name, plan.metrics), plan):
+                block[name] = found
         reading = combine(reading, block)
     if len(shard.probes):
         pairs = shard.open()["pairs"].take(shard.probes, axis=2)
@@ -51,6 +55,11 @@ def advance(shard: Shard, request: Advance, plan: Plan, is_last: bool) -> Readin
             reading["spread"] = ExactSum.of(np.square(pairs[:, 0])), ExactSum.of(pairs[:, 1])
     shard.steps_to_leaves, shard.packed_for_stage = None, -1
     return reading
+
+
+def measure(shard: Shard, request: Measure, plan: Plan) -> Any:
+    blocks = shard.settled_blocks(None)
+    return reduce(combine, (_summaries(shard, *block, request, plan) for block in blocks), None)
 
 
 def reweigh(shard: Shard, request: Reweigh, plan: Plan) -> Largest:
@@ -137,22 +146,18 @@ def _derive(arrays: Arrays, start: int, stop: int, plan: Plan) -> Reading:
     return reading
 
 
-def _held_out_metrics(arrays: Arrays, start: int, stop: int, plan: Plan, is_last: bool) -> Reading:
-    named = [(role, holdout.name) for role, holdout in enumerate(plan.holdouts, start=1)]
-    if plan.measures_training_rows:
-        named.append((TRAINING, "train"))
-    reading: Reading = {}
-    for role, name in named:
-        if name != "test" or is_last:
-            rows = scored(arrays, start, stop, learning=False)
-            reading |= _metrics(name, _subset(rows, arrays["roles"][start:stop] == role), plan)
-    return reading
-
-
-def _metrics(prefix: str, rows: Scored, plan: Plan) -> Reading:
-    if len(rows.target) == 0:
-        return {}
-    return {f"{prefix}_{metric.name}": metric.summarise(rows) for metric in plan.metrics}
+def _summaries(
+    shard: Shard, arrays: Arrays, start: int, stop: int, request: Measure, plan: Plan
+) -> tuple[Any, ...] | None:
+    """None where the block has none of the rows that are asked for."""
+    roles = {holdout.name: role for role, holdout in enumerate(plan.holdouts, start=1)}
+    role = (roles | {"train": TRAINING}).get(request.rows)
+    if request.rows != "validation" if shard.validation else role is None:
+        return None
+    rows = scored(arrays, start, stop, learning=False)
+    if not shard.validation:
+        rows = _subset(rows, arrays["roles"][start:stop] == role)
+    return tuple(metric.summarise(rows) for metric in request.metrics) if len(rows.target) else None
 
 
 def _subset(rows: Scored, chosen: Flags) -> Scored:

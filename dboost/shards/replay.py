@@ -25,7 +25,7 @@ def _routing_of(tree: Tree, binning: Binning) -> Routing:
     nodes = np.zeros(tree.n_nodes, NODE)
     nodes["feature"], nodes["left"] = tree.feature, tree.left
     n_words = -(-int(binning.n_bins.max()) // 64)
-    sides, depths = np.zeros((tree.n_nodes, n_words), np.uint64), np.zeros(tree.n_nodes, int)
+    sides, depths = np.zeros((tree.n_nodes, n_words), np.uint64), nodes["depth"]
     for node in np.flatnonzero(tree.feature != LEAF).tolist():
         feature, goes_right = tree.feature[node], np.ones(64 * n_words, bool)
         if tree.set_start[node] == NUMERIC:
@@ -37,4 +37,4 @@ def _routing_of(tree: Tree, binning: Binning) -> Routing:
             goes_right[tree.left_categories(node, n_categories) + 1] = False
         sides[node] = np.packbits(goes_right, bitorder="little").view(np.uint64)
         depths[tree.left[node] : tree.left[node] + 2] = depths[node] + 1
-    return Routing(*routing_tables(nodes, sides, binning.n_bins), int(depths.max()))
+    return Routing(*routing_tables(nodes, sides, binning.n_bins))

@@ -6,7 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import timedelta
 
+from dboost.kernels.jit import on_first_compile
+
 _SECONDS_BETWEEN_LINES = 5.0
+_COMPILING = "Compiling kernels for this machine. Later runs will find them on disk."
 
 
 class Reporter:
@@ -96,7 +99,7 @@ class Relay:
         if on_terminal if progress is None else progress:
             self._reporter = Bars() if on_terminal else Lines()
         try:
-            with closing(self._reporter):
+            with closing(self._reporter), on_first_compile(lambda: self.notice(_COMPILING)):
                 yield self._reporter
         finally:
             self._reporter = Reporter()

@@ -113,3 +113,19 @@ def test_training_and_prediction_route_categories_alike(n_categories):
     assert loss < 0.01
     unseen, absent = model.predict(pd.DataFrame({"code": [-5, np.nan]}))
     assert unseen == absent
+
+
+def test_split_noise_varies_the_cuts_and_records_true_gains():
+    frame = mixed_frame(3000)
+    options = {"features": ["x0", "x2"], "n_estimators": 1, "max_depth": 1, "reg_lambda": 0}
+    roots = [
+        dboost.train(frame, "amount", split_noise=noise, random_state=seed, **options)
+        .trees_to_frame()
+        .iloc[0]
+        for noise, seed in [(0, 0), (5, 1), (5, 2), (5, 3)]
+    ]
+    assert len({root.threshold for root in roots}) > 2
+    for root in roots:
+        means = frame.amount.groupby(frame[root.feature] <= root.threshold).transform("mean")
+        assert root.gain == pytest.approx(((means - frame.amount.mean()) ** 2).sum())
+        assert root.gain <= roots[0].gain

@@ -34,6 +34,7 @@ def test_the_tuned_kernel_equals_plain_numpy(seed, name, is_sparse):
     offsets = np.r_[0, np.cumsum(n_bins[features])]
     rows, starts = rng.permutation(n_rows).astype(np.uint32), np.array([0, 9, 9, 500, 6500])
     slots, sparse = np.array([2, 0, 3, 1]), (rows[:0], rows[:0], bins[0, :0])
+    groups = np.c_[starts[:-1], starts[1:], slots * len(packing.fields), [0, 0, 0, 0]]
     if is_sparse:
         bins = np.where(rng.random(bins.shape) < 0.9, bins[0], bins)
         sparse = tuple(list_if_sparse(bins, n_bins, Store(1 << 30, None)).open().values())
@@ -42,8 +43,8 @@ def test_the_tuned_kernel_equals_plain_numpy(seed, name, is_sparse):
     built, cells = np.full((4, len(packing.fields), offsets[-1]), 99), np.zeros(n_cells, np.int64)
     for overwrite in (True, False):
         build_histograms(
-            bins, sparse, packed(pairs, packing), packing.fields, rows, starts, slots,
-            bands, tables, overwrite, cells, built,
+            bins, sparse, packed(pairs, packing), packing.fields, rows, groups,
+            bands, tables, overwrite, cells, built.reshape(-1, offsets[-1]),
         )  # fmt: skip
 
     expected = np.zeros_like(built)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import dboost
 from tests.samples import FEATURES, mixed_frame, model_bytes
@@ -116,3 +117,15 @@ def test_a_log_gets_plain_lines_and_a_summary(capsys):
     assert "training 3/3  train_loss" in err
     assert "2,993 rows (7 more had no target or no weight) and 6 features" in err
     assert "loss squared_error" in err
+
+
+def test_auc_in_the_history_tells_crowded_scores_apart():
+    rng = np.random.default_rng(0)
+    rank = rng.normal(size=200_000)
+    offset = np.where(np.arange(len(rank)) % 2, rank, 0.5 + 1e-9 * rank)
+    frame = pd.DataFrame({"x": 0, "offset": offset, "y": rank + rng.normal(size=len(rank)) > 0})
+    options = {"offset": "offset", "n_estimators": 1, "metrics": ["auc"]}
+    expected = pytest.approx(roc_auc_score(frame.y, offset), abs=1e-4)
+    assert dboost.train(frame, "y", **options).history.train_auc.item() == expected
+    validated = dboost.train(frame, "y", validation=frame, **options)
+    assert validated.history.validation_auc.item() == expected

@@ -6,13 +6,14 @@ import numpy as np
 
 from dboost.arrays import Array, Floats, Integers, Words
 from dboost.kernels.hashing import draw
-from dboost.kernels.jit import bare_kernel, bare_step, unsigned
+from dboost.kernels.jit import bare_kernel, bare_step, kernel, unsigned
 
 # A gradient size falls in the bucket named by its exponent and its next three bits.
 SIZE_SHIFT = 49
 N_SIZE_BUCKETS = 1 << 14
 # MVS draws every row with at least this share of the mean probability, which bounds its weight.
 LEAST_CHANCE = 0.25
+_DRAWN_TOGETHER = 1024
 
 
 @bare_step
@@ -45,22 +46,23 @@ def store_pairs(
 
 
 @bare_step
-def _size(pairs: Floats, row: int) -> Any:
-    size = 0.0
+def _fill_sizes(pairs: Floats, start: int, sizes: Floats) -> None:
     for output in range(len(pairs)):
-        size += abs(pairs[output, 0, row])
-    return size
+        gradients = pairs[output, 0, start:]
+        for row in range(len(sizes)):
+            sizes[row] = (sizes[row] if output else 0.0) + abs(gradients[row])
 
 
-@bare_kernel
+@kernel
 def count_sizes(pairs: Floats, roles: Array, start: int, stop: int, counts: Integers) -> None:
     """Count the training rows by the size of their gradients. `pairs` is [outputs, 2, rows]."""
-    for row in range(start, stop):
-        bucket = np.float64(_size(pairs, row)).view(np.int64) >> SIZE_SHIFT
-        counts[unsigned(bucket)] += roles[row] == 0
+    sizes, roles = np.empty(stop - start), roles[start:]
+    _fill_sizes(pairs, start, sizes)
+    for row in range(len(sizes)):
+        counts[unsigned(np.float64(sizes[row]).view(np.int64) >> SIZE_SHIFT)] += roles[row] == 0
 
 
-@bare_kernel
+@kernel
 def draw_rows(
     keys: Words,
     seed: np.uint64,
@@ -75,18 +77,34 @@ def draw_rows(
     With a `threshold` above 0, a row's chance follows the size of its gradient, and its pair is
     divided by that chance so that sums stay unbiased.
     """
-    n_drawn = 0
-    for row in range(len(keys)):
-        chance = share
+    n_drawn, space = 0, np.full(_DRAWN_TOGETHER, share)
+    for start in range(0, len(keys), _DRAWN_TOGETHER):
+        chances = space[: len(keys) - start]
         if threshold > 0:
-            chance = min(max(_size(pairs, row) / threshold, LEAST_CHANCE * share), 1.0)
-            boost = 1.0 / chance
+            _fill_sizes(pairs, start, chances)
+            for row in range(len(chances)):
+                chances[row] = min(max(chances[row] / threshold, LEAST_CHANCE * share), 1.0)
             for output in range(len(pairs)):
-                pairs[output, 0, row] *= boost
-                pairs[output, 1, row] *= boost
-        excluded[row] = (draw(keys[row], seed) >= chance) | (roles[row] != 0)
-        n_drawn += excluded[row] == 0
+                gradients, hessians = pairs[output, 0, start:], pairs[output, 1, start:]
+                for row in range(len(chances)):
+                    boost = 1.0 / chances[row]
+                    gradients[row] *= boost
+                    hessians[row] *= boost
+        own_keys, own_roles, marks = keys[start:], roles[start:], excluded[start:]
+        for row in range(len(chances)):
+            is_out = (draw(own_keys[row], seed) >= chances[row]) | (own_roles[row] != 0)
+            marks[row] = is_out
+            n_drawn += not is_out
     return n_drawn
+
+
+@kernel
+def list_drawn(excluded: Array, n_drawn: int) -> Integers:
+    drawn, end = np.empty(n_drawn + 1, np.int64), 0
+    for row in range(len(excluded)):
+        drawn[unsigned(end)] = row
+        end += excluded[row] == 0
+    return drawn[:n_drawn]
 
 
 @bare_kernel

@@ -7,6 +7,7 @@ from dboost.kernels.elementary import exp_as_ratio, log_of
 from dboost.kernels.jit import kernel, step
 
 _LOG2_E = 1.4426950408889634
+_MOST_COUNTED = 128  # up to here, comparing all pairs without branches beats a heap
 
 
 @step
@@ -33,6 +34,15 @@ def _ranks_before(keys: Floats, first: int, second: int) -> bool:
 def _rank_top(keys: Floats, top: Integers) -> None:
     """Fill `top` with the rows of the largest keys, in order; ties keep the rows' order."""
     size = len(top)
+    if len(keys) <= _MOST_COUNTED:
+        top[:] = 0  # NaN keys leave places open
+        for row in range(len(keys)):
+            key, rank = keys[row], 0
+            for other in range(len(keys)):
+                rank += (keys[other] > key) | ((keys[other] == key) & (other < row))
+            if rank < size:
+                top[rank] = row
+        return
     for row in range(size):
         place = row
         while place > 0 and _ranks_before(keys, top[(place - 1) // 2], row):

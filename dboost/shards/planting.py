@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dboost.kernels.gradients import draw_rows, plant
+from dboost.kernels.gradients import draw_rows, list_drawn, plant
 from dboost.kernels.hashing import salt, uniform
 from dboost.kernels.packing import pack
 from dboost.protocol import Plan, Planting
@@ -74,6 +74,6 @@ def _draw(shard: Shard, planting: Planting, plan: Plan) -> None:
         copies.append((targets_of(arrays), sample["target"]))
     if settings.stage_search or plan.packing.dithers:
         copies.append((arrays["keys"], sample["keys"]))
-    drawn = np.flatnonzero(arrays["excluded"] == 0)
+    drawn = list_drawn(arrays["excluded"], n_drawn)
     for source, target in copies:
         np.take(source, drawn, axis=0, out=target, mode="clip")  # "raise" would buffer the copy

@@ -7,6 +7,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,7 @@ from dboost.errors import StorageError
 Fields = Mapping[str, tuple[tuple[int, ...], Any]]  # name: (shape, dtype)
 
 _CACHE_LINE = 64
+_HUGE_PAGE = 2 << 20
 
 
 def _rounded_up(size: int, unit: int) -> int:
@@ -55,28 +57,35 @@ class SpillFile:
 
     def reserve(self, size: int) -> tuple[int, int]:
         """An extent (size, start) whose blocks exist, so that a full disk is no bus error."""
-        size = _rounded_up(size, mmap.ALLOCATIONGRANULARITY)
+        unit = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.ALLOCATIONGRANULARITY
+        size = _rounded_up(size, unit)
         fitting = [extent for extent in self._free if size <= extent[0] <= 2 * size]
         if fitting:
             self._free.remove(min(fitting))
             return min(fitting)
+        start = _rounded_up(self._end, unit)
         try:
             if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(self._file.fileno(), self._end, size)
+                os.posix_fallocate(self._file.fileno(), start, size)
             else:
-                self._file.seek(self._end)
+                self._file.seek(start)
                 self._file.write(bytes(size))
                 self._file.flush()
         except OSError as error:
             raise self._failure(error) from error
-        self._end += size
-        return size, self._end - size
+        self._end = start + size
+        return size, start
 
     def release(self, extent: tuple[int, int]) -> None:
         self._free.append(extent)
 
     def map(self, extent: tuple[int, int]) -> mmap.mmap:
-        return mmap.mmap(self._file.fileno(), extent[0], offset=extent[1])
+        mapping = mmap.mmap(self._file.fileno(), extent[0], offset=extent[1])
+        if hasattr(mmap, "MADV_HUGEPAGE") and extent[0] >= _HUGE_PAGE:
+            # Every use maps afresh. With small pages, the faults cost as much as the work.
+            with suppress(OSError):  # a kernel without huge pages
+                mapping.madvise(mmap.MADV_HUGEPAGE)
+        return mapping
 
     def is_whole(self) -> bool:
         return os.fstat(self._file.fileno()).st_size >= self._end

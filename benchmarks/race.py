@@ -37,7 +37,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "leaves255": {"max_leaf_nodes": 255, "max_depth": 64},
     "validation": {},
     "subsample": {"subsample": 0.5},
-    "mvs": {"subsample": 0.3, "sampling": "mvs"},
+    "mvs": {"subsample": 0.2, "sampling": "mvs"},
     "colsample": {"colsample_bytree": 0.5},
     "monotone": {"monotone_constraints": {"x8": 1, "x9": -1, "x10": 1}},
     "interaction": {"interaction_constraints": [[f"x{number}" for number in range(8)]]},

@@ -43,7 +43,7 @@ class ShardHost:
 
     def __init__(self, n_threads: int, memory_limit: int, cache_dir: str | None) -> None:
         self._budget = Budget(memory_limit, n_threads)
-        self._store = Store(self._budget.resident, cache_dir)
+        self._store = Store(self._budget, cache_dir)
         self._crew = Crew(n_threads)
         self._parts: dict[int, list[Shard]] = {}
         self._lock = threading.Lock()

@@ -17,7 +17,8 @@ def plant_shard(shard: Shard, planting: Planting, plan: Plan) -> None:
     if shard.packed_for_stage != planting.stage:
         if settings.subsample < 1:
             _draw(shard, planting, plan)
-        _pack(shard.open_learning_rows(), planting, plan)
+        for tree in range(plan.n_trees):
+            _pack(shard.open_learning_rows(), tree, planting, plan)
         shard.packed_for_stage = planting.stage
     shard.n_growing = planting.n_folds * plan.n_trees
     shard.steps_to_leaves = None if shard.is_sampled else 1
@@ -32,11 +33,10 @@ def plant_shard(shard: Shard, planting: Planting, plan: Plan) -> None:
             plant(excluded, tree, shard.open_learning_rows()["states"][tree])
 
 
-def _pack(arrays: Arrays, planting: Planting, plan: Plan) -> None:
+def _pack(arrays: Arrays, tree: int, planting: Planting, plan: Plan) -> None:
     fields, dithers = plan.packing.fields, plan.packing.dithers
-    for tree, pairs in enumerate(arrays["pairs"]):
-        seed = salt("rounding", planting.stage, tree)
-        pack(pairs, planting.scales, fields, dithers, arrays["keys"], seed)
+    seed = salt("rounding", planting.stage, tree) if dithers else np.uint64(0)
+    pack(arrays["pairs"][tree], planting.scales, fields, dithers, arrays["keys"], seed)
 
 
 def _draw(shard: Shard, planting: Planting, plan: Plan) -> None:

@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from dboost.arrays import Array
+from dboost.budget import Budget
 from dboost.errors import StorageError
 
 Fields = Mapping[str, tuple[tuple[int, ...], Any]]  # name: (shape, dtype)
@@ -45,7 +46,8 @@ def _views(buffer: Any, fields: Fields) -> dict[str, Array]:
 class SpillFile:
     """One private file with no name, which the system frees however the process ends."""
 
-    def __init__(self, folder: str | None) -> None:
+    def __init__(self, folder: str | None, most_mapped: int) -> None:
+        self._most_mapped = most_mapped
         self.folder = folder or tempfile.gettempdir()
         self._end = 0
         self._free: list[tuple[int, int]] = []  # (size, start)
@@ -81,8 +83,9 @@ class SpillFile:
 
     def map(self, extent: tuple[int, int]) -> mmap.mmap:
         mapping = mmap.mmap(self._file.fileno(), extent[0], offset=extent[1])
-        if hasattr(mmap, "MADV_HUGEPAGE") and extent[0] >= _HUGE_PAGE:
-            # Every use maps afresh. With small pages, the faults cost as much as the work.
+        if hasattr(mmap, "MADV_HUGEPAGE") and _HUGE_PAGE <= extent[0] <= self._most_mapped:
+            # Every use maps afresh, and with small pages the faults cost as much as the work.
+            # Larger slabs, those of many classes, must not become resident all at once.
             with suppress(OSError):  # a kernel without huge pages
                 mapping.madvise(mmap.MADV_HUGEPAGE)
         return mapping
@@ -122,8 +125,8 @@ class Slab:
 class Store:
     """Hands out slabs. Thread-safe."""
 
-    def __init__(self, resident_limit: int, cache_dir: str | None) -> None:
-        self._room = resident_limit
+    def __init__(self, budget: Budget, cache_dir: str | None) -> None:
+        self._room, self._most_mapped = budget.resident, budget.shard
         self._cache_dir = cache_dir
         self._file: SpillFile | None = None
         self._lock = threading.Lock()
@@ -133,7 +136,7 @@ class Store:
             if size_of(fields) <= self._room:
                 self._room -= size_of(fields)
                 return Slab(fields, None)
-            self._file = self._file or SpillFile(self._cache_dir)
+            self._file = self._file or SpillFile(self._cache_dir, self._most_mapped)
             return Slab(fields, self._file)
 
     def free(self, slab: Slab | None) -> None:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from dboost.budget import Budget
 from dboost.kernels.histograms import build_histograms
 from dboost.kernels.packing import FULL, SHORT, UNIT_HESSIANS, pack
 from dboost.shards.bands import dense_layout, sparse_layout
@@ -37,7 +38,9 @@ def test_the_tuned_kernel_equals_plain_numpy(seed, name, is_sparse):
     groups = np.c_[starts[:-1], starts[1:], slots * len(packing.fields), [0, 0, 0, 0]]
     if is_sparse:
         bins = np.where(rng.random(bins.shape) < 0.9, bins[0], bins)
-        sparse = tuple(list_if_sparse(bins, n_bins, Store(1 << 30, None)).open().values())
+        sparse = tuple(
+            list_if_sparse(bins, n_bins, Store(Budget(1 << 30, 1), None)).open().values()
+        )
     bands, tables, n_cells = (sparse_layout if is_sparse else dense_layout)(n_bins, features)
 
     built, cells = np.full((4, len(packing.fields), offsets[-1]), 99), np.zeros(n_cells, np.int64)

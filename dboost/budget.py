@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
+from dboost.options import MIN_MEMORY_LIMIT
+
 _MB = 1 << 20
+_INTERPRETER = 300_000_000  # Python with Dask, pyarrow and numba imported
+
+
+def default_limit(usable: int) -> int:
+    """Half of what the interpreter leaves, which keeps a worker below Dask's pause at 80%."""
+    return max((usable - _INTERPRETER) // 2, MIN_MEMORY_LIMIT)
 
 
 @dataclass(frozen=True)

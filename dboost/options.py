@@ -154,10 +154,10 @@ class Options:
     n_jobs: int | None = _option(
         None, PLACE, "int", "Threads in each process. Default, or -1: all cores, or the worker's.",
         low=-1, high=4096)
-    memory_limit: int | None = _option(
+    memory_limit: Any = _option(
         None, PLACE, "other",
-        'What dboost may hold in each process, as "256MB" or bytes. Default: half of the '
-        "worker's or the container's limit.")
+        'What dboost may hold in each process, as "256MB" or bytes. Default: half of what the '
+        "worker's or the container's limit leaves after 300 MB for the interpreter.")
     cache_dir: str | None = _option(
         None, PLACE, "path",
         "Folder for rows that do not fit. Default: the worker's own, or the temporary folder.")

@@ -8,6 +8,7 @@ from typing import Any
 from distributed import Worker, WorkerPlugin, get_worker, secede
 from distributed.system import MEMORY_LIMIT
 
+from dboost.budget import default_limit
 from dboost.cluster import wire
 from dboost.cluster.seat import Seat
 from dboost.data.blocks import Recipe
@@ -62,7 +63,7 @@ class Seats(WorkerPlugin):
     ) -> None:
         if memory is None:
             # A second job that also took half would get the worker killed. It spills instead.
-            half = worker_memory(self._worker) // 2
+            half = default_limit(worker_memory(self._worker))
             memory = max(half - sum(seat.memory for seat in self.seats.values()), half // 4)
         host = ShardHost(n_threads, memory, cache_dir or self._worker.local_directory)
         self.seats[key] = Seat(self._worker, host, memory, epoch)

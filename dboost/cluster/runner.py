@@ -8,6 +8,7 @@ from typing import Any
 
 from distributed import Client, Future
 
+from dboost.budget import default_limit
 from dboost.cluster.graphs import DeadlyWorkError, Graph, raise_failure, release
 from dboost.cluster.workers import Workers
 from dboost.data.tasks import Capacity, OnProgress, Partial, Result, Runner, Task
@@ -38,7 +39,7 @@ class ClusterRunner(Runner):
         return Capacity(
             len(members),
             self._n_jobs or min(member.n_threads for member in members),
-            self._memory_limit or min(member.memory for member in members) // 2,
+            self._memory_limit or default_limit(min(member.memory for member in members)),
         )
 
     def reduce(

@@ -9,16 +9,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from dboost.budget import default_limit
 from dboost.data.tasks import Capacity, OnProgress, Partial, Result, Runner, Task
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def local_capacity(n_jobs: int | None, memory_limit: int | None) -> Capacity:
-    """By default, every core and half of the memory that this process may use."""
+    """By default, every core and about half of the memory that this process may use."""
     from dask.system import CPU_COUNT
 
-    return Capacity(1, n_jobs or CPU_COUNT, memory_limit or _usable_memory() // 2)
+    return Capacity(1, n_jobs or CPU_COUNT, memory_limit or default_limit(_usable_memory()))
 
 
 def _usable_memory() -> int:

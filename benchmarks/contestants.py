@@ -377,7 +377,7 @@ def _on_dask(fit: Callable[..., Any], n_threads: int) -> Iterator[Fit]:
         yield partial(fit, client=client)
 
 
-_QUANTISED = {"use_quantized_grad": True, "num_grad_quant_bins": 16, "quant_train_renew_leaf": True}
+QUANTISED = {"use_quantized_grad": True, "num_grad_quant_bins": 16, "quant_train_renew_leaf": True}
 CONTESTANTS: dict[str, Callable[[int], AbstractContextManager[Fit]]] = {
     "dboost": partial(_in_process, fit_dboost),
     "dboost-dask": partial(_on_dask, fit_dboost),
@@ -385,7 +385,7 @@ CONTESTANTS: dict[str, Callable[[int], AbstractContextManager[Fit]]] = {
     "xgboost-dask": partial(_on_dask, fit_xgboost_dask),
     "xgboost-external": partial(_in_process, fit_xgboost_external),
     "lightgbm": partial(_in_process, fit_lightgbm),
-    "lightgbm-quantised": partial(_in_process, partial(fit_lightgbm, **_QUANTISED)),
+    "lightgbm-quantised": partial(_in_process, partial(fit_lightgbm, **QUANTISED)),
     "lightgbm-dask": partial(_on_dask, fit_lightgbm_dask),
     "catboost": partial(_in_process, fit_catboost),
 }

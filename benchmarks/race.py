@@ -44,7 +44,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "spilled": {"memory_limit": "64MB"},
 }
 WARM_UP_ROWS = 2_000
-MEMORY_POLL_SECONDS = 0.02
+MEMORY_POLL_SECONDS = 0.1
 
 
 class Result(NamedTuple):

@@ -63,7 +63,7 @@ def _step(bins: Bins, first: Any, state: Any, steps: Array, sides: Words) -> Any
 @step
 def _pick(state: Any, row: int, ranks: Words, picked: Words, n_picked: Any) -> Any:
     rank = ranks[state]
-    picked[n_picked] = rank | unsigned(row)
+    picked[n_picked] = rank + unsigned(row)
     return n_picked + unsigned(rank != 0)
 
 
@@ -129,6 +129,7 @@ def _sort_by_rank(picked: Words, places: Array, grouped: Array, groups: Integers
 def group_rows(
     bins: Bins,
     states: Array,
+    first_row: int,
     steps: Array,
     sides: Words,
     moves: bool,
@@ -141,6 +142,7 @@ def group_rows(
 ) -> Integers:
     """Move the rows a step if `moves`, and list in `grouped` those that the jobs' nodes learn from.
 
+    Rows are numbered from `first_row`.
     Returns the groups for `build_histograms`, one for each job and channel. A job has `n_planes`
     (unpacked, packed). `picked` is working space, one longer than the rows.
     """
@@ -148,7 +150,7 @@ def group_rows(
     groups = np.zeros((len(jobs) * n_channels, 4), np.int64)
     for index in range(len(jobs)):
         job = jobs[index]
-        ranks[2 * job[BUILT]] = (index * n_channels + 1) << 32
+        ranks[2 * job[BUILT]] = ((index * n_channels + 1) << 32) + first_row
         for channel in range(n_channels):
             group = groups[index * n_channels + channel]
             group[2] = job[PLANE] + channel * n_planes[job[IS_PACKED]] // n_channels

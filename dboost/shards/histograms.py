@@ -9,6 +9,7 @@ import numpy as np
 from dboost.arrays import Array, Integers, Words
 from dboost.crew import Crew
 from dboost.kernels.histograms import TREE, build_histograms, sum_excluded
+from dboost.kernels.packing import CHUNK
 from dboost.kernels.routing import group_rows, route
 from dboost.protocol import HeldOutSums, Histograms, Plan
 from dboost.shards.bands import Layout, dense_layout, sparse_layout
@@ -16,9 +17,15 @@ from dboost.shards.planting import plant_shard
 from dboost.shards.shard import Arrays, Shard, targets_of
 
 # Summing a private copy of the reply costs about this many histogram updates for each entry.
-_UPDATES_PER_COPY = 16
+_UPDATES_PER_COPY = 6
 _PIECES_PER_THREAD = 4
 
+# A block is summed while moving its rows has left them in the cache. It must also be long enough
+# to bring each group about a full chunk.
+_FEWEST_BLOCK_ROWS = 64_000
+_BLOCK_ROWS_PER_GROUP = 3 * CHUNK
+
+_Block = tuple[Shard, int, int]  # with the start and the stop of some of its learning rows
 _JobsByTree = dict[int, Integers]
 
 
@@ -58,7 +65,7 @@ class _Grouped(NamedTuple):
 
 
 class HistogramBuilder:
-    """Threads take whole shards, each adding to its own copy of the reply.
+    """Threads take blocks of rows, each adding to its own copy of the reply.
 
     Where those copies would cost more than they spare, as on wide data or deep in a tree, threads
     list a shard each, and then share out the nodes or the bands of all those shards.
@@ -90,12 +97,16 @@ class HistogramBuilder:
         n_values = sum([shard.n_rows for shard in shards]) * len(jobs) * len(self._features)
         n_updates = n_values if request.planting else n_values // 3
         n_threads = self._crew.shares_for(n_updates + 2 * n_entries, self._crew.n_threads)
+        if planting := request.planting:
+            self._crew.each(n_threads, shards, lambda _, s: plant_shard(s, planting, self._plan))
+        n_groups = len(request.jobs) * self._plan.n_channels // len(jobs)
+        blocks = _blocks(shards, max(_FEWEST_BLOCK_ROWS, n_groups * _BLOCK_ROWS_PER_GROUP))
         if n_threads == 1 or (
-            len(shards) >= n_threads
+            len(blocks) >= n_threads
             and n_entries * n_threads * _UPDATES_PER_COPY < n_updates
             and 8 * n_entries * (n_threads - 1) <= self._reply_budget
         ):
-            return self._by_shard(request, shards, jobs, n_threads)
+            return self._by_block(request, blocks, jobs, n_threads)
         return self._by_piece(request, shards, jobs, n_threads)
 
     def _lay_out(self, features: Integers) -> None:
@@ -107,26 +118,24 @@ class HistogramBuilder:
                 True: sparse_layout(n_bins, features),
             }
 
-    def _by_shard(
-        self, request: Histograms, shards: Sequence[Shard], jobs: _JobsByTree, n_threads: int
+    def _by_block(
+        self, request: Histograms, blocks: Sequence[_Block], jobs: _JobsByTree, n_threads: int
     ) -> Integers:
-        waiting = iter(shards[n_threads:])
+        waiting = iter(blocks[n_threads:])
 
-        def take_shards(thread: int) -> Integers:
+        def take_blocks(thread: int) -> Integers:
             space = self._spaces[thread]
             reply = space.reply(request.n_planes, self._n_bins)
-            for shard in chain([shards[thread]], waiting):
-                if request.planting is not None:
-                    plant_shard(shard, request.planting, self._plan)
+            for block in chain([blocks[thread]], waiting):
                 for tree in jobs:
-                    _, inputs, groups, layout = self._group(shard, tree, request, jobs, space)
+                    _, inputs, groups, layout = self._group(block, tree, request, jobs, space)
                     bands, tables, n_cells = layout
-                    is_first, cells = shard is shards[thread], space.cells(n_cells)
+                    is_first, cells = block is blocks[thread], space.cells(n_cells)
                     build_histograms(*inputs, groups, bands, tables, is_first, cells, reply)
                     del inputs  # which may hold mapped pages
             return reply
 
-        total, *others = self._crew.run(n_threads, take_shards)
+        total, *others = self._crew.run(n_threads, take_blocks)
         for other in others:
             total += other
         return total
@@ -135,18 +144,17 @@ class HistogramBuilder:
         self, request: Histograms, shards: Sequence[Shard], jobs: _JobsByTree, n_threads: int
     ) -> Integers:
         reply = self._spaces[0].reply(request.n_planes, self._n_bins)
-        if planting := request.planting:
-            self._crew.each(n_threads, shards, lambda _, s: plant_shard(s, planting, self._plan))
-        waiting = [(shard, tree) for tree in jobs for shard in shards]
+        blocks = [(shard, 0, shard.n_learning_rows) for shard in shards]
+        waiting = [(block, tree) for tree in jobs for block in blocks]
         for first in range(0, len(waiting), n_threads):
             wave = waiting[first : first + n_threads]
-            self._add_wave(wave, shards[0], request, jobs, n_threads, reply)
+            self._add_wave(wave, blocks[0], request, jobs, n_threads, reply)
         return reply
 
     def _add_wave(
         self,
-        wave: Sequence[tuple[Shard, int]],
-        first_shard: Shard,
+        wave: Sequence[tuple[_Block, int]],
+        first_block: _Block,
         request: Histograms,
         jobs: _JobsByTree,
         n_threads: int,
@@ -158,15 +166,17 @@ class HistogramBuilder:
 
         def add_piece(thread: int, piece: tuple[int, slice, slice]) -> None:
             tree, some_groups, some_bands = piece
-            for (shard, _), (own_tree, inputs, groups, layout) in zip(wave, listed, strict=True):
+            for (block, _), (own_tree, inputs, groups, layout) in zip(wave, listed, strict=True):
                 if own_tree == tree:
                     build_histograms(
                         *inputs, groups[some_groups], layout.bands[some_bands], layout.tables,
-                        shard is first_shard, self._spaces[thread].cells(layout.n_cells), reply,
+                        block is first_block, self._spaces[thread].cells(layout.n_cells), reply,
                     )  # fmt: skip
 
         # Sparse and dense shards have different bands, which two threads cannot share out.
-        n_bands = 1 if any(s.is_sparse for s, _ in wave) else len(self._layouts[False].bands)
+        n_bands = (
+            1 if any(block[0].is_sparse for block, _ in wave) else len(self._layouts[False].bands)
+        )
         n_pieces, pieces = _PIECES_PER_THREAD * n_threads, []
         for tree, n_groups in {item.tree: len(item.groups) for item in listed}.items():
             if 0 < n_groups < min(n_bands, n_pieces):
@@ -176,14 +186,15 @@ class HistogramBuilder:
         self._crew.each(n_threads, pieces, add_piece)
 
     def _group(
-        self, shard: Shard, tree: int, request: Histograms, jobs: _JobsByTree, space: _Space
+        self, block: _Block, tree: int, request: Histograms, jobs: _JobsByTree, space: _Space
     ) -> _Grouped:
+        shard, start, stop = block
         arrays, routing, plan = shard.open_learning_rows(), request.routing, self._plan
-        bins, states = arrays["bins"], arrays["states"][tree]
+        bins, states = arrays["bins"], arrays["states"][tree, start:stop]
         picked, rows = space.lists(len(states))
         groups = group_rows(
-            bins, states, routing.steps, routing.sides, request.moves, jobs[tree],
-            plan.n_planes, targets_of(arrays), plan.n_channels, picked, rows,
+            bins[start:stop], states, start, routing.steps, routing.sides, request.moves,
+            jobs[tree], plan.n_planes, targets_of(arrays), plan.n_channels, picked, rows,
         )  # fmt: skip
         sparse, is_sparse = self._not_sparse, shard.is_sparse
         if is_sparse:
@@ -191,6 +202,15 @@ class HistogramBuilder:
         rows = rows[: groups[-1, 1] if len(groups) else 0]
         inputs = bins, sparse, _words_of(arrays, tree), plan.packing.fields, rows
         return _Grouped(tree, inputs, groups, self._layouts[is_sparse])
+
+
+def _blocks(shards: Sequence[Shard], most_rows: int) -> list[_Block]:
+    return [
+        (shard, rows.start, rows.stop)
+        for shard in shards
+        for n in [shard.n_learning_rows]
+        for rows in _slices(n, -(-n // most_rows)) or [slice(0, 0)]
+    ]
 
 
 def _slices(n_items: int, most: int) -> list[slice]:

@@ -73,6 +73,10 @@ class Shard:
         }
 
     @property
+    def n_learning_rows(self) -> int:
+        return self.n_rows if self._sample is None else self.n_sampled
+
+    @property
     def is_sampled(self) -> bool:
         return self._sample is not None
 

@@ -50,6 +50,7 @@ class Plan:
     validation_parts: frozenset[int]
     measures_training_rows: bool
     first_compared_stage: int  # earlier stages were measured on other rows, or not at all
+    least_progress: float  # that renews the patience, as a share of the first compared figure
     capacity: Capacity
 
     @cached_property

@@ -12,6 +12,8 @@ class Stopper:
         self._plan = plan
         self._n_stages = 0
         self._best_length, self._best_score = plan.first_compared_stage, math.inf
+        # The last stage that counted as progress, and the score that the next one must beat.
+        self._renewed_at, self._to_beat, self._margin = self._best_length, math.inf, 0.0
         self._is_perfect = False
         for stage in stages:
             self.see(stage)
@@ -24,9 +26,15 @@ class Stopper:
         if self._plan.settings.early_stopping_rounds:
             metric = self._plan.metrics[0]
             score = stage.record[f"validation_{metric.name}"] * (-1) ** metric.higher_is_better
-            if score < self._best_score or self._n_stages == self._plan.first_compared_stage + 1:
+            is_first = self._n_stages == self._plan.first_compared_stage + 1
+            if is_first and math.isfinite(score):
+                self._margin = self._plan.least_progress * abs(score)
+            if score < self._best_score or is_first:
                 self._best_length = self._n_stages
                 self._best_score = min(self._best_score, score)
+            if score < self._to_beat or is_first:
+                self._renewed_at = self._n_stages
+                self._to_beat = min(self._to_beat, score - self._margin)
 
     @property
     def is_over(self) -> bool:
@@ -34,7 +42,7 @@ class Stopper:
         patience = settings.early_stopping_rounds or math.inf
         return (
             self._n_stages >= settings.n_estimators
-            or self._n_stages - self._best_length >= patience
+            or self._n_stages - self._renewed_at >= patience
             or self._is_perfect
         )
 

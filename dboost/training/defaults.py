@@ -21,6 +21,7 @@ _MOST_SEARCHED_STAGES = 5_000
 _FEWEST_ROWS_TO_SEARCH = 200
 _FEWEST_ROWS_FOR_DEEP_TREES = 200_000
 _PATIENCE = 50
+_LEAST_PROGRESS = 1e-4  # on separable classes the loss would otherwise fall for ever
 _HELD_OUT_ROWS = 50_000
 _REFITTED_ABOVE = 0.05  # a held-out share that is worth training again for
 
@@ -30,6 +31,7 @@ class Schedule:
     settings: Settings
     held_out: float  # the share of the training rows to validate on
     refits: bool  # whether the stage count, once found, is trained again on all rows
+    least_progress: float  # see `Plan`
 
 
 def choose_schedule(survey: Survey, objective: Objective, options: Options) -> Schedule:
@@ -56,11 +58,12 @@ def choose_schedule(survey: Survey, objective: Objective, options: Options) -> S
     given = {field.name: getattr(options, field.name) for field in fields(Settings)}
     chosen: Any = {name: defaults.get(name) if x is None else x for name, x in given.items()}
     settings = Settings(**chosen)
+    progress = 0.0 if asks_to_stop else _LEAST_PROGRESS
     if has_validation or settings.early_stopping_rounds is None:
         is_share = isinstance(options.validation, float)
-        return Schedule(settings, options.validation if is_share else 0.0, refits=False)
+        return Schedule(settings, options.validation if is_share else 0.0, False, progress)
     share = min(max(_HELD_OUT_ROWS / n_rows, 0.01), 0.2)
-    return Schedule(settings, share, refits=not asks_to_stop and share > _REFITTED_ABOVE)
+    return Schedule(settings, share, not asks_to_stop and share > _REFITTED_ABOVE, progress)
 
 
 def _for_a_search(n_rows: int, n_classes: int, options: Options) -> dict[str, Any]:

@@ -196,6 +196,7 @@ class Trainer:
                 self.options.metrics and not holdouts and not validation_parts
             ),
             first_compared_stage=start.summary.get("origin", {}).get("n_stages", 0),
+            least_progress=self.schedule.least_progress,
             capacity=self._dataset.site.capacity,
         )
 

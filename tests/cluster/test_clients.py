@@ -33,7 +33,7 @@ def test_the_default_client_is_found_and_a_closed_one_refused():
 
 def test_a_local_cluster_is_quiet_and_on_loopback(capfd):
     with local_cluster(1, n_threads=2, memory_limit="1GB") as client:
-        assert ClusterRunner(client, None, None).capacity == Capacity(1, 2, 500_000_000)
+        assert ClusterRunner(client, None, None).capacity == Capacity(1, 2, 350_000_000)
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         listening = {
             connection.laddr.ip

@@ -25,7 +25,7 @@ def first_time(marker, action, letter):
 
 
 def test_capacity_follows_the_workers(pool):
-    assert ClusterRunner(pool.client, None, None).capacity == Capacity(3, 1, 10**9)
+    assert ClusterRunner(pool.client, None, None).capacity == Capacity(3, 1, 850_000_000)
     assert ClusterRunner(pool.client, 4, 1234).capacity == Capacity(3, 4, 1234)
 
 

@@ -98,7 +98,7 @@ def test_a_second_job_gets_less_memory(pool, data):
         dboost.prepare(data, "y", client=pool.client),
         dboost.prepare(data, "y", client=pool.client),
     ):
-        assert list(pool.client.run(budgets).values()) == [[10**9, 10**9 // 4]] * 3
+        assert list(pool.client.run(budgets).values()) == [[850_000_000, 850_000_000 // 4]] * 3
 
 
 def test_training_inside_a_task(pool, data, expected, tmp_path):

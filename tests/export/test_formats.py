@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from packaging.version import Version
 
 from dboost.errors import InputError
 from dboost.export import FORMATS, export_bytes
@@ -96,7 +97,10 @@ def test_unknown_codes_go_the_way_of_missing_ones(format, size):
 
 @pytest.mark.parametrize("format", ["lightgbm", "xgboost"])
 def test_dataframe_categories_are_matched_by_value(format):
-    words = Feature("word", "category", ("", "B", "a b", "z", "é", "名\n"))
+    # Before 3.4, XGBoost cuts a DataFrame's categories apart by characters instead of bytes.
+    is_ascii_only = format == "xgboost" and Version(xgboost.__version__) < Version("3.4")
+    others = ("~\n",) if is_ascii_only else ("é", "名\n")
+    words = Feature("word", "category", ("", "B", "a b", "z", *others))
     ensemble = portable(features=(*FEATURES, words), n_stages=20)
     values = probing_values(ensemble, format)
     values[np.isinf(values)] = 1

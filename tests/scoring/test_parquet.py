@@ -20,7 +20,7 @@ from tests.model.random_models import random_ensemble, random_values
 from tests.scoring.frames import frame_of
 
 MODEL = dboost.Model(random_ensemble(classes=("no", "yes")))
-FRAME = frame_of(random_values(90_000)).assign(id=np.arange(90_000))
+FRAME = frame_of(random_values(180_000)).assign(id=np.arange(180_000))
 SMALL = FRAME[:50]
 
 

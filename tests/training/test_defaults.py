@@ -20,3 +20,9 @@ def test_a_given_option_outranks_the_searchs_default():
     model = dboost.train(TRAIN, "amount", features=FEATURES, learning_rate=0.3, max_depth=1)
     assert np.all(np.asarray(model.stage_weights) == 0.3)
     assert len(model.trees_to_frame()) <= 3 * model.n_stages
+
+
+def test_the_search_ends_on_classes_that_can_be_separated():
+    model = dboost.train(TRAIN.assign(flag=TRAIN.steps > 3), "flag", features=["steps"])
+    assert model.n_stages < 1500
+    assert model.history.train_loss.iloc[-1] < 0.002

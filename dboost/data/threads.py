@@ -12,7 +12,7 @@ from typing import Any
 from dboost.budget import default_limit
 from dboost.data.tasks import Capacity, OnProgress, Partial, Result, Runner, Task
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CONTROL_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def local_capacity(n_jobs: int | None, memory_limit: int | None) -> Capacity:
@@ -26,9 +26,14 @@ def _usable_memory() -> int:
     import psutil
 
     limits = [int(psutil.virtual_memory().total)]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # no such control group, or "max"
-            limits.append(int(Path(path).read_text()))
+    groups = []
+    with suppress(OSError):  # not Linux
+        groups = [Path(line.split(":/", 1)[1]) for line in _OWN_GROUPS.read_text().splitlines()]
+    # A container's limit is at the root. Slurm and systemd set theirs further down.
+    for group in {folder for own in groups for folder in (own, *own.parents)}:
+        for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # the other version of control groups, or "max"
+                limits.append(int((_CONTROL_GROUPS / file).read_text()))
     return min(limits)
 
 

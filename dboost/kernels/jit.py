@@ -7,6 +7,7 @@ depends neither on its place in an array nor on the processor.
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,10 +17,17 @@ from numba.core import event
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _compiled(function: Function, **options: bool) -> Function:
+    njit = partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    try:
+        return cast(Function, njit(cache=True)(function))
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        return cast(Function, njit()(function))
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk."""
-    compiled = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
-    return cast(Function, compiled(function))
+    return _compiled(function)
 
 
 def step(function: Function) -> Function:
@@ -37,10 +45,7 @@ unsigned: Any = np.uint64
 
 def bare_kernel(function: Function) -> Function:
     """A kernel that allocates nothing, and so needs no reference counts on its slices."""
-    compiled = numba.njit(
-        nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False
-    )
-    return cast(Function, compiled(function))
+    return _compiled(function, _nrt=False)
 
 
 def bare_step(function: Function) -> Function:

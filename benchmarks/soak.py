@@ -41,6 +41,16 @@ def kill_some(client: Client, chance: random.Random, most: int, killed: set[int]
         killed.add(pid)
 
 
+def replace_closed_nannies(client: Client) -> None:
+    """Without this, the cluster can end up empty, and dboost rightly waits for workers."""
+    cluster = client.cluster
+    closed = [n for n, nanny in cluster.workers.items() if nanny.status != Status.running]
+    for name in closed:
+        click.echo(f"replacing a nanny that is {cluster.workers.pop(name).status.name}", err=True)
+    if closed:
+        cluster.scale(len(cluster.worker_spec))
+
+
 @click.command(help=__doc__)
 @click.option("--kills", default=100, show_default=True)
 @click.option("--workers", default=3, show_default=True)
@@ -63,9 +73,8 @@ def main(kills: int, workers: int, scale: float, seed: int) -> None:
                 source = dd.read_parquet(data) if n_runs % 3 == 2 else data
                 run = background.submit(timed_run, source, client=client, **base | VARIANTS[index])
                 killed: set[int] = set()
-                while len(killed) < MOST_KILLS_IN_A_RUN:
-                    if wait([run], chance.uniform(0, usual)).done:
-                        break
+                while not wait([run], chance.uniform(0, usual)).done:
+                    replace_closed_nannies(client)
                     kill_some(client, chance, MOST_KILLS_IN_A_RUN - len(killed), killed)
                 seconds, model = run.result()
                 n_runs += 1

@@ -78,9 +78,9 @@ def _swarm(across: Floats) -> Floats:
     """Heights that spread dots as widely as they are crowded."""
     bins = ((across - across.min()) / (np.ptp(across) or 1) * _SWARM_BINS).astype(np.int64)
     crowding = np.bincount(bins)[bins]
-    return (
-        np.random.default_rng(0).uniform(-0.4, 0.4, len(bins)) * (crowding / crowding.max()) ** 0.7
-    )
+    heights = np.random.default_rng(0).uniform(-0.4, 0.4, len(bins))
+    heights *= (crowding / crowding.max()) ** 0.7
+    return heights
 
 
 def dependence_curve(

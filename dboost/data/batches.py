@@ -1,7 +1,7 @@
 """Checked training rows, a batch at a time, and the hash that shows when they change."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from dboost.arrays import Array, Flags, Floats, Words
 from dboost.data import columns
-from dboost.data.columns import Kind, Text, frozen
+from dboost.data.columns import Kind, Text, as_floats, frozen
 from dboost.data.encoding import read_column
 from dboost.data.spans import Span
+from dboost.data.sparse import sparse_if_smaller
 from dboost.errors import InputError
 from dboost.kernels.survey import hash_column, hash_words, scramble
 from dboost.model.features import Roles
@@ -42,7 +43,7 @@ def role_names(roles: Roles) -> list[str]:
 class Batch:
     """Rows that have a target and a positive weight."""
 
-    columns: Sequence[Array | Text]
+    columns: Sequence[Array | Text]  # short integers stay short, until `as_floats`
     target: Array | Text
     weight: Floats | None
     offset: Floats | None
@@ -63,30 +64,36 @@ class Batch:
         )
 
     @property
-    def n_bytes(self) -> int:
-        return 32 * len(self) + sum(
-            c.codes.nbytes + c.words.nbytes if isinstance(c, Text) else c.nbytes
-            for c in (*self.columns, self.target)
-        )
+    def nbytes(self) -> int:
+        return 32 * len(self) + sum(column.nbytes for column in (*self.columns, self.target))
+
+    def compacted(self, numeric: Collection[int]) -> "Batch":
+        """The same rows in less memory, fit only to be binned: `numeric` columns may be sparse."""
+        compact: list[Any] = [c.narrowed() if isinstance(c, Text) else c for c in self.columns]
+        for index in numeric:
+            compact[index] = sparse_if_smaller(compact[index])
+        return replace(self, columns=compact)
 
     def digest(self) -> tuple[int, list[int]]:
         """A hash that adds up over any division of the rows, and each feature's missing values."""
         row_hashes = scramble(self.rows)
-        groups = None if self.groups is None else _as_floats(self.groups)
+        groups = None if self.groups is None else _hashes_as_floats(self.groups)
         total, missing = 0, []
         every = (*self.columns, self.target, self.weight, self.offset, groups)
         for place, column in enumerate(every):
             if column is None:
                 continue
             if isinstance(column, Text):
-                column = np.append(_as_floats(_hashes(column.words)), np.nan).take(column.codes)
-            column_hash, n_missing = hash_column(frozen(column), row_hashes)
+                column = np.append(_hashes_as_floats(_hashes(column.words)), np.nan).take(
+                    column.codes
+                )
+            column_hash, n_missing = hash_column(frozen(as_floats(column)), row_hashes)
             total += int(column_hash) * (2 * place + 1)
             missing.append(n_missing)
         return total % HASH_MODULUS, missing[: len(self.columns)]
 
 
-def _as_floats(hashes: Words) -> Floats:
+def _hashes_as_floats(hashes: Words) -> Floats:
     return (hashes >> np.uint64(11)).astype(np.float64)
 
 
@@ -135,11 +142,16 @@ def _checked(table: pa.Table, rows: Words, selection: Selection, span: Span) -> 
         groups, absent = _group_hashes(by_name[roles.group])
         refuse(absent, roles.group, "has a missing group id")
     features = [
-        read_column(name, by_name[name], kind)
+        _feature_column(name, by_name[name], kind)
         for name, kind in zip(selection.features, selection.kinds, strict=True)
     ]
     batch = Batch(features, target, weight, offset, groups, rows)
     return batch if kept.all() else batch[np.flatnonzero(kept)]
+
+
+def _feature_column(name: str, column: pa.ChunkedArray, kind: Kind) -> Array | Text:
+    plain = columns.plain_numbers(column) if kind == "number" else None
+    return read_column(name, column, kind) if plain is None else plain
 
 
 def _group_hashes(column: pa.ChunkedArray) -> tuple[Words, Flags]:

@@ -1,17 +1,22 @@
 """Where the edges of bins lie, and which bin a value is in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from dboost.arrays import Array, Bins, Floats, Integers
-from dboost.data.columns import frozen
-from dboost.kernels.binning import place_numbers
+from dboost.data.columns import as_floats, frozen
+from dboost.data.sparse import Sparse
+from dboost.kernels.binning import place_numbers, scratch_for
 from dboost.model.features import Feature
 from dboost.model.tree import NEAR_INFINITY
+
+Gaps: TypeAlias = tuple[Array, Array]  # the values just below and just above each threshold
+_FEATURES_TOGETHER = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,29 +49,50 @@ class Binner:
             None if feature.kind == "category" else np.append(thresholds, np.inf)
             for feature, thresholds in zip(binning.features, binning.thresholds, strict=True)
         ]
+        self._scratch = scratch_for(max(map(len, binning.thresholds)))
 
-    def bins(self, columns: Sequence[Array]) -> Bins:
+    def bins(self, columns: Sequence[Array | Sparse]) -> Bins:
         bins = np.empty((len(columns[0]), len(columns)), self._dtype)
+        if any(isinstance(column, Sparse) for column in columns):
+            bins[:] = self._bins_of_zero
         flat = bins.reshape(-1)
         for index, (column, edges) in enumerate(zip(columns, self._edges, strict=True)):
             if edges is None:
-                bins[:, index] = np.fmax(column + 1, 0)
+                bins[:, index] = np.fmax(np.add(cast(Array, column), 1), 0)
+            elif isinstance(column, Sparse):
+                placed = np.empty(len(column.values), self._dtype)
+                self._place(column.values, edges, placed, 1)
+                bins[:, index][column.places] = placed
             else:
-                place_numbers(frozen(column), edges, flat[index:], len(columns))
+                self._place(column, edges, flat[index:], len(columns))
         return bins
 
+    def _place(self, values: Array, edges: Floats, bins: Bins, stride: int) -> None:
+        place_numbers(frozen(as_floats(values)), edges, bins, stride, self._scratch)
 
-def midpoints(low: Array, high: Array) -> Floats:
-    """For each pair low < high, a float64 threshold t with low <= t < high."""
-    low, high = low.astype(np.float64), high.astype(np.float64)
-    if not len(low):
-        return low
+    @cached_property
+    def _bins_of_zero(self) -> Bins:
+        bins = [0 if edges is None else 1 + edges.searchsorted(0) for edges in self._edges]
+        return np.array(bins, self._dtype)
+
+
+def thresholds_in(gaps: Iterable[Gaps]) -> Iterator[Floats]:
+    """Each feature's thresholds. Several are worked out together, to share NumPy's fixed costs."""
+    remaining = iter(gaps)
+    while together := list(islice(remaining, _FEATURES_TOGETHER)):
+        low, high = (np.concatenate(ends, dtype=np.float64) for ends in zip(*together, strict=True))
+        yield from np.split(
+            _midpoints(low, high), np.cumsum([len(own) for own, _ in together[:-1]], dtype=np.int64)
+        )
+
+
+def _midpoints(low: Floats, high: Floats) -> Floats:
+    """For each pair low < high, a threshold t with low <= t < high."""
     with np.errstate(invalid="ignore", over="ignore"):
         middle = low / 2 + high / 2
-        if high[-1] == np.inf:
-            middle[-1] = max(low[-1], NEAR_INFINITY)
-        if low[0] == -np.inf:
-            middle[0] = min(np.nextafter(high[0], -np.inf), -NEAR_INFINITY)
+        last, first = high == np.inf, low == -np.inf
+        middle[last] = np.maximum(low[last], NEAR_INFINITY)
+        middle[first] = np.minimum(np.nextafter(high[first], -np.inf), -NEAR_INFINITY)
         return _on_float32_edges(np.where((low <= middle) & (middle < high), middle, low), high)
 
 
@@ -79,11 +105,11 @@ def _on_float32_edges(middle: Floats, high: Floats) -> Floats:
     rounded = middle.astype(np.float32)
     edge = (rounded.astype(np.float64) + np.nextafter(rounded, np.float32(np.inf))) / 2
     edge = np.where(edge.astype(np.float32) == rounded, edge, np.nextafter(edge, -np.inf))
-    moves = (rounded != middle) & (middle % 0.5 != 0) & (edge < high)
+    moves = (rounded != middle) & (np.floor(2 * middle) != 2 * middle) & (edge < high)
     return np.where(moves, edge, middle) + 0.0
 
 
-def sample_thresholds(sample: Array, max_bins: int) -> Floats:
+def sample_gaps(sample: Array, max_bins: int) -> Gaps:
     """A bin for each value if they fit, else bins of about equal counts."""
     ordered = np.sort(sample)
     if len(ordered) and np.isnan(ordered[-1]):
@@ -97,7 +123,7 @@ def sample_thresholds(sample: Array, max_bins: int) -> Floats:
             ends = ends[_edges_around_heavy(np.diff(reached, prepend=0), max_bins)]
         else:
             ends = ends[_quantile_edges(reached, max_bins)]
-    return midpoints(ordered[ends], ordered[ends + 1])
+    return ordered[ends], ordered[ends + 1]
 
 
 def _edges_around_heavy(counts: Integers, max_bins: int) -> Integers:
@@ -107,9 +133,14 @@ def _edges_around_heavy(counts: Integers, max_bins: int) -> Integers:
     weights = np.minimum(counts, share)
     # A value alone in its bin takes two edges, so only the heaviest get them.
     alone = heavy[np.argsort(-counts[heavy], kind="stable")[: max(max_bins // 4, 1)]]
-    fixed = np.setdiff1d(np.concatenate([alone - 1, alone]), [-1, len(counts) - 1])[: max_bins - 1]
+    is_edge = np.zeros(len(counts), np.bool_)
+    is_edge[alone] = is_edge[alone - 1] = True
+    is_edge[-1] = False
+    fixed = np.flatnonzero(is_edge)
+    is_edge[fixed[max_bins - 1 :]] = False
     weights[alone] = 0
-    return np.union1d(fixed, _quantile_edges(np.cumsum(weights), max_bins - len(fixed)))
+    is_edge[_quantile_edges(np.cumsum(weights), max(max_bins - len(fixed), 1))] = True
+    return np.flatnonzero(is_edge)
 
 
 def _bin_share(counts: Integers, max_bins: int) -> int:

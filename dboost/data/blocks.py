@@ -13,6 +13,7 @@ from dboost.data.batches import HASH_MODULUS, Batch, Selection, read_batches
 from dboost.data.binning import Binner, Binning
 from dboost.data.encoding import Encoder, Vocabulary, to_matrix
 from dboost.data.parts import KeptRows, Part
+from dboost.data.sparse import Sparse, dense
 from dboost.data.threads import computed
 from dboost.errors import InputError, SourceChangedError
 from dboost.model.features import Roles
@@ -42,11 +43,11 @@ class Block:
     offset: Floats | None
     keys: Words  # row numbers in the source; with groups, hashes of the group ids
     group_starts: Integers | None  # whole groups, the rows of each in source order; then the end
-    columns: Sequence[Array] = field(repr=False)
+    columns: Sequence[Array | Sparse] = field(repr=False)
 
     def values(self) -> Floats:
         """The rows as `Encoder.encode` gives them."""
-        return to_matrix(self.columns)
+        return to_matrix([dense(column) for column in self.columns])
 
 
 def read_blocks(part: Part, inputs: Sequence[Any], recipe: Recipe, memory: int) -> Iterator[Block]:
@@ -59,7 +60,7 @@ def read_blocks(part: Part, inputs: Sequence[Any], recipe: Recipe, memory: int) 
         batches = groups.whole_runs(batches)
     binner = Binner(recipe.binning)
     for batch in batches:
-        columns = cast(Sequence[Array], batch.columns)
+        columns = cast(Sequence[Array | Sparse], batch.columns)
         yield Block(
             binner.bins(columns),
             cast(Array, batch.target).astype(np.float64),

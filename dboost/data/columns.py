@@ -22,6 +22,11 @@ _DTYPES = {
     pa.from_numpy_dtype(dtype): dtype
     for dtype in map(np.dtype, ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"))
 }
+# By id, which is quicker to hash than a type.
+_PLAIN = {
+    pa.from_numpy_dtype(dtype).id: dtype
+    for dtype in map(np.dtype, ("f4", "f8", "i1", "i2", "u1", "u2"))
+}
 _EXAMPLES: dict[Kind, list[pa.DataType]] = {
     "number": [
         *_DTYPES,
@@ -56,6 +61,13 @@ class Text:
 
     def __getitem__(self, rows: Array | slice) -> "Text":
         return Text(self.codes[rows], self.words)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.codes.nbytes + self.words.nbytes)
+
+    def narrowed(self) -> "Text":
+        return Text(self.codes.astype(np.min_scalar_type(len(self.words))), self.words)
 
 
 def value_type(stored: pa.DataType) -> pa.DataType:
@@ -98,9 +110,17 @@ def stored_values(array: pa.Array, dtype: np.dtype | str | None = None) -> Array
 
 def frozen(values: Array) -> Array:
     """A read-only view, as Arrow's are, so that a kernel is compiled for one kind of array."""
+    flags = values.flags
+    if flags.c_contiguous and not flags.writeable:
+        return values
     view = np.ascontiguousarray(values).view()
     view.setflags(write=False)
     return view
+
+
+def as_floats(values: Array) -> Array:
+    """Float32 where that loses nothing, else float64."""
+    return values.astype(np.promote_types(values.dtype, np.float32), copy=False)
 
 
 def word_offsets(words: pa.Array) -> Array:
@@ -111,7 +131,11 @@ def word_offsets(words: pa.Array) -> Array:
 
 def filled(array: pa.Array, values: Array, filler: float) -> Array:
     """`values`, with `filler` where the array is null."""
-    return np.where(_bits(array, 0), values, filler) if array.null_count else values
+    if array.null_count:
+        # Unlike `where`, this has no branch for each value.
+        values = values.copy()
+        values[np.flatnonzero(~_bits(array, 0))] = filler
+    return values
 
 
 def _bits(array: pa.Array, buffer: int) -> Flags:
@@ -154,11 +178,17 @@ def numbers(column: pa.Array | pa.ChunkedArray) -> Array:
     return filled(array, _floats(array), np.nan)
 
 
+def plain_numbers(column: pa.ChunkedArray) -> Array | None:
+    """The stored values, if they are floats or short integers and none is null."""
+    if (dtype := _PLAIN.get(column.type.id)) is None or column.null_count:
+        return None
+    return stored_values(column.chunk(0) if column.num_chunks == 1 else whole(column), dtype)
+
+
 def _floats(array: pa.Array) -> Array:
     stored = array.type
     if (dtype := _DTYPES.get(stored)) is not None:
-        values = stored_values(array, dtype)
-        return values.astype(np.promote_types(dtype, np.float32), copy=False)
+        return as_floats(stored_values(array, dtype))
     if types.is_boolean(stored):
         return _bits(array, 1).astype(np.float32)
     if types.is_decimal(stored):

@@ -164,7 +164,7 @@ class Encoder:
 
 
 def to_matrix(values: Sequence[Array]) -> Floats:
-    dtype = np.float32 if all(column.itemsize == 4 for column in values) else np.float64
+    dtype = np.float32 if all(column.itemsize <= 4 for column in values) else np.float64
     matrix = np.empty((len(values[0]), len(values)), dtype)
     n_tile = max(_TILE_BYTES // (matrix.itemsize * len(values)), 2048)
     for start in range(0, len(matrix), n_tile):

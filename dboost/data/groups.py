@@ -166,7 +166,7 @@ def gathered(batches: Iterable[Batch], n_piles: int, cache_dir: str | None) -> I
 
 
 def _wide_type(field: Array) -> np.dtype[Any]:
-    return cast(np.dtype[Any], np.dtype(np.float64) if field.dtype.kind == "f" else field.dtype)
+    return cast(np.dtype[Any], field.dtype if field.itemsize == 8 else np.dtype(np.float64))
 
 
 def _by_group(batch: Batch) -> Batch:

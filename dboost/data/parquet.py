@@ -1,5 +1,7 @@
 """Reading chosen rows and columns of Parquet files, local or remote, in bounded memory."""
 
+import math
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +25,8 @@ _TINY_FILE = 1 << 16  # read in one request
 _STRETCH_BYTES = 32 << 20  # row groups are fetched together up to this
 _REQUEST_BYTES = 4 << 20
 _PAGE_BYTES = 1 << 20  # what writers usually allow a page and a dictionary
+_CACHED_BYTES = 8 << 20
+_VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 _OPEN_OPTIONS = {
     "pre_buffer": False,
     "coerce_int96_timestamp_unit": "us",  # nanoseconds overflow outside the years 1677 to 2262
@@ -200,7 +204,11 @@ class ParquetReader:
         n_stored = sum(stretch.footer.row_group(group).num_rows for group in stretch.groups)
         n_bytes = sum(chunk.total_uncompressed_size for own in chunks.values() for chunk in own)
         n_batch = batch_rows(len(chunks), memory, n_bytes // n_stored)
-        first, *others = _tiles(chunks, memory)
+        costs = {leaf: max(map(_open_bytes, own)) for leaf, own in chunks.items()}
+        n_unpacked = sum(_unpacked_bytes(chunk) for own in chunks.values() for chunk in own)
+        # Short columns take less memory unpacked than open, and a few at a time stay in the cache.
+        in_memory = n_unpacked <= min(sum(costs.values()), memory // 2)
+        *others, last = _tiles(costs, min(memory // 2, _CACHED_BYTES) if in_memory else memory)
         opened = pq.ParquetFile(
             source,
             metadata=stretch.footer,
@@ -209,12 +217,12 @@ class ParquetReader:
             **_OPEN_OPTIONS,
         )
         with ExitStack() as files:
-            # Columns too many to keep open at once wait on disk, unpacked, a tile at a time.
+            # Columns too many to keep open at once wait, unpacked, a tile at a time.
             streams = [
-                files.enter_context(self._parked(_stream(opened, stretch, tile, n_batch)))
-                for tile in others
+                _held(tables) if in_memory else files.enter_context(self._parked(tables))
+                for tables in (_stream(opened, stretch, tile, n_batch) for tile in others)
             ]
-            streams.insert(0, _stream(opened, stretch, first, n_batch))
+            streams.append(_stream(opened, stretch, last, n_batch))
             for tables in zip(*streams, strict=True):
                 yield stretch.unit, _side_by_side(tables)
 
@@ -228,6 +236,12 @@ class ParquetReader:
                 n_tables += 1
             file.seek(0)
             yield (pa.ipc.open_stream(file).read_all() for _ in range(n_tables))
+
+
+def _held(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Read all now, and let go of each as it is taken."""
+    waiting = deque(tables)
+    return (waiting.popleft() for _ in range(len(waiting)))
 
 
 def _unit(piece: Piece) -> ParquetUnit:
@@ -259,15 +273,21 @@ def _leaves(footer: pq.FileMetaData, names: set[str]) -> dict[int, str]:
     return leaves
 
 
-def _tiles(chunks: dict[int, list[pq.ColumnChunkMetaData]], memory: int) -> list[list[int]]:
-    """Columns that can be open together. Arrow holds a page and a dictionary for each."""
+def _open_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """Arrow holds a page and a dictionary for each open column."""
+    return int(min(chunk.total_uncompressed_size, _PAGE_BYTES) * (1 + chunk.has_dictionary_page))
+
+
+def _unpacked_bytes(chunk: pq.ColumnChunkMetaData) -> float:
+    """Infinite for text and decimals, whose footers do not tell."""
+    return float(chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, math.inf))
+
+
+def _tiles(costs: dict[int, int], memory: int) -> list[list[int]]:
+    """Columns that can be open together."""
     tiles: list[list[int]] = []
     held = memory
-    for leaf, own in chunks.items():
-        cost = max(
-            min(chunk.total_uncompressed_size, _PAGE_BYTES) * (1 + chunk.has_dictionary_page)
-            for chunk in own
-        )
+    for leaf, cost in costs.items():
         if (held := held + cost) > memory or not tiles:
             tiles.append([])
             held = cost

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dboost.arrays import Array, Floats
 from dboost.data.batches import HASH_MODULUS, Batch, Selection, read_batches
-from dboost.data.columns import Text, frozen
+from dboost.data.columns import Text, as_floats, frozen
 from dboost.data.groups import GroupCensus
 from dboost.data.parts import Extent
 from dboost.data.spans import Span
@@ -83,12 +83,14 @@ class Sketch:
         found = np.empty(min(self.questions.max_bins + 1, len(batch)))
         slots = np.empty(8 << len(found).bit_length(), np.uint64)
         for index in list(self.distinct):
-            n_found = find_distinct(frozen(cast(Array, batch.columns[index])), slots, found)
+            column = frozen(as_floats(cast(Array, batch.columns[index])))
+            n_found = find_distinct(column, slots, found)
             self._unite(index, found[:n_found])
 
     def _unite(self, index: int, values: Floats | None) -> None:
         if values is not None and len(values) <= self.questions.max_bins:
-            self.distinct[index] = np.union1d(self.distinct[index], values)
+            both = np.sort(np.concatenate([self.distinct[index], values]))
+            self.distinct[index] = np.concatenate([both[:1], both[1:][both[1:] > both[:-1]]])
             if len(self.distinct[index]) <= self.questions.max_bins:
                 return
         del self.distinct[index]
@@ -129,22 +131,27 @@ def too_many_classes(target: str) -> InputError:
     )
 
 
-def _sketch_span(span: Span, questions: Questions, memory: int, room: int, *inputs: Any) -> Sketch:
+def _sketch_span(
+    span: Span, questions: Questions, memory: int, room: float, *inputs: Any
+) -> Sketch:
     sketch = Sketch(questions)
-    extent = Extent(span.start, span.start + span.n_rows, batches=[])
+    extent = Extent(span.start, span.start + span.n_rows, batches=[] if room else None)
     sketch.extents.append(extent)
+    n_bytes = 0
     for batch in read_batches(span, inputs, questions.selection, memory):
         sketch.add(batch)
-        if extent.batches is not None and (room := room - batch.n_bytes) > 0:
-            extent.batches.append(batch)
-        else:
-            extent.batches = None
+        if extent.batches is not None:
+            extent.batches.append(batch.compacted(questions.numeric))
+            n_bytes += extent.batches[-1].nbytes
+            # Judged by the rows so far, so that memory is not filled only to be given up.
+            if n_bytes > room * (int(batch.rows[-1]) + 1 - span.start):
+                extent.batches = None
     pa.default_memory_pool().release_unused()
     return sketch
 
 
-def sketcher(span: Span, questions: Questions, memory: int, room: int) -> partial[Sketch]:
-    """The function of a task. Batches that fit in `room` bytes are kept, to spare a second read."""
+def sketcher(span: Span, questions: Questions, memory: int, room: float) -> partial[Sketch]:
+    """The function of a task. Rows that fit in `room` bytes each are kept, to be read once."""
     return partial(_sketch_span, span.detached(), questions, memory, room)
 
 

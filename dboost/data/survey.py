@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dboost.arrays import Floats
 from dboost.data import groups
 from dboost.data.batches import HASH_MODULUS, Selection, role_names
-from dboost.data.binning import Binning, midpoints, sample_thresholds
+from dboost.data.binning import Binning, Gaps, sample_gaps, thresholds_in
 from dboost.data.blocks import Recipe
-from dboost.data.columns import EXACT_INTEGERS, value_type, widened
+from dboost.data.columns import EXACT_INTEGERS, as_floats, value_type, widened
 from dboost.data.encoding import misfit
 from dboost.data.parts import Extent, KeptRows, Part
 from dboost.data.schema import Column
@@ -167,12 +166,12 @@ def _look(
     share = _KEPT_REMOTE_SHARE if source.is_remote else _KEPT_SHARE
     room = capacity.memory_limit * share / source.n_rows  # for each row
     in_process = isinstance(runner, ThreadRunner)
-    if not in_process or selection.roles.group is not None or room < 4 * len(features) + 32:
+    if not in_process or selection.roles.group is not None:
         room = 0
     if (memory := reading_memory(capacity)) >= TIGHT_MEMORY:
         memory *= 2  # no shards are held yet
     tasks = [
-        Task(span.name, sketcher(span, questions, memory, int(room * span.n_rows)), span.inputs)
+        Task(span.name, sketcher(span, questions, memory, room), span.inputs)
         for span in source.cut(len(selection.names))
     ]
     found = runner.reduce("survey", tasks, merge_sketches, partial(_conclude, tuple(features)))
@@ -189,7 +188,8 @@ def _conclude(features: tuple[Feature, ...], sketch: Sketch) -> _Findings:
     concluded, missing = list(features), sketch.missing.tolist()
     thresholds = [np.empty(0)] * len(features)
     if n_rows:
-        for index, found in zip(sketch.questions.numeric, _thresholds(sketch), strict=True):
+        numeric = thresholds_in(_gaps(sketch))
+        for index, found in zip(sketch.questions.numeric, numeric, strict=True):
             thresholds[index] = found
         for index in sketch.categories:
             concluded[index], missing[index] = _with_categories(
@@ -207,13 +207,13 @@ def _conclude(features: tuple[Feature, ...], sketch: Sketch) -> _Findings:
     )
 
 
-def _thresholds(sketch: Sketch) -> Iterator[Floats]:
+def _gaps(sketch: Sketch) -> Iterator[Gaps]:
     for place, index in enumerate(sketch.questions.numeric):
         if (distinct := sketch.distinct.get(index)) is not None:
-            yield midpoints(distinct[:-1], distinct[1:])
+            yield distinct[:-1], distinct[1:]
         else:
             sample = np.concatenate([chunk[place] for chunk in sketch.samples])
-            yield sample_thresholds(sample, sketch.questions.max_bins)
+            yield sample_gaps(as_floats(sample), sketch.questions.max_bins)
 
 
 def _with_categories(

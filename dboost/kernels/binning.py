@@ -1,8 +1,9 @@
 """Writing one column's bins into a row-major matrix.
 
 A binary search costs eight dependent loads a value. Instead a rising function maps the value to
-a cell of a grid so fine that few cells hold more than one threshold. The function is linear near
-the middle threshold and logarithmic far from it, which suits skewed columns and outliers too.
+a cell of a grid so fine that few cells hold a threshold, and only values in those are compared.
+The function is linear near the middle threshold and logarithmic far from it, which suits skewed
+columns and outliers too.
 """
 
 from typing import Any
@@ -10,10 +11,14 @@ from typing import Any
 import numpy as np
 
 from dboost.arrays import Array, Floats
-from dboost.kernels.jit import kernel, step, unsigned
+from dboost.kernels.jit import bare_kernel, step, unsigned
 
-_TILE = 256
+_TILE = 1024
 _CELLS_PER_THRESHOLD = 16  # on each side of the middle, at most
+
+
+def scratch_for(n_thresholds: int) -> Array:
+    return np.empty(2 * _TILE + 2 * _CELLS_PER_THRESHOLD * n_thresholds + 2, np.uint32)
 
 
 @step
@@ -34,8 +39,10 @@ def _offset(value: Any, middle: Any, knee: Any, reach: Any, shift: Any) -> Any:
     return -cells if value < middle else cells
 
 
-@kernel
-def place_numbers(values: Array, thresholds: Floats, bins: Array, stride: int) -> None:
+@bare_kernel
+def place_numbers(
+    values: Array, thresholds: Floats, bins: Array, stride: int, scratch: Array
+) -> None:
     """`bins[row * stride]` becomes 1 + the count of thresholds below the value, or 0 for NaN.
 
     `thresholds` rise, and end with an added infinity.
@@ -43,37 +50,47 @@ def place_numbers(values: Array, thresholds: Floats, bins: Array, stride: int) -
     n = len(thresholds) - 1
     middle = thresholds[n // 2]
     knee = _positive(thresholds[3 * n // 4] - thresholds[n // 4]) / 4
-    reach = _positive(max(thresholds[max(n - 1, 0)] - middle, middle - thresholds[0]))
+    up, down = thresholds[n - (n > 0)] - middle, middle - thresholds[0]
+    # Past the outer thresholds, so that the values beyond them have cells to themselves.
+    reach = 1.25 * (up if up > down else down) if n > 1 else np.inf
     shift, half = 0, _bits(reach + knee) - _bits(knee)
-    while half > min(_CELLS_PER_THRESHOLD * n, len(values)):
+    while (half > _CELLS_PER_THRESHOLD * n) | (2 * half > len(values)):
         shift, half = shift + 1, half >> 1
-    # Thresholds in the cells before each cell.
-    before = np.empty(2 * half + 2, np.uint32)
-    cell = 0
-    for index in range(n + 1):
-        last = half + (
-            _offset(thresholds[index], middle, knee, reach, shift) if index < n else half + 1
-        )
-        while cell <= last:
-            before[cell] = index
-            cell += 1
+    # Twice each cell's first bin, plus 1 if the cell holds a threshold. Cell 0 is for NaN.
+    cells, unsure, grid = scratch[:_TILE], scratch[_TILE:], scratch[2 * _TILE :]
+    for cell in range(unsigned(2 * half + 2)):
+        grid[cell] = 0
+    for index in range(unsigned(n)):
+        grid[unsigned(half + 1 + _offset(thresholds[index], middle, knee, reach, shift))] += 2
+    one, first = unsigned(1), unsigned(2)
+    for cell in range(one, unsigned(2 * half + 2)):
+        first, grid[cell] = first + grid[cell], first + unsigned(grid[cell] > 0)
     depth = 0
     while n >> depth:
         depth += 1
-    cells = np.empty(_TILE, np.uint32)
-    one = unsigned(1)
     for start in range(0, len(values), _TILE):
-        n_tile = min(_TILE, len(values) - start)
-        for row in range(n_tile):
-            value = np.float64(values[unsigned(start + row)])
-            cells[unsigned(row)] = half + _offset(value, middle, knee, reach, shift)
-        for row in range(n_tile):
-            value = np.float64(values[unsigned(start + row)])
-            below = unsigned(before[cells[unsigned(row)]])
+        tile, placed = values[start : start + _TILE], bins[start * stride :]
+        for row in range(unsigned(len(tile))):
+            value = np.float64(tile[row])
+            cell = half + 1 + _offset(value, middle, knee, reach, shift)
+            cells[row] = cell if value == value else 0
+        n_unsure = unsigned(0)
+        for row in range(unsigned(len(tile))):
+            entry = unsigned(grid[cells[row]])
+            placed[row * unsigned(stride)] = entry >> one
+            unsure[n_unsure] = row
+            n_unsure += entry & one
+        for index in range(n_unsure):
+            row = unsure[index]
+            value = np.float64(tile[row])
+            below = unsigned(grid[cells[row]]) // unsigned(2) - one
             below += unsigned(thresholds[below] < value)
             if thresholds[below] < value:
                 # A crowded cell. A shift, unlike a product, is not compiled into a branch.
-                for level in range(depth - 1, -1, -1):
-                    probe = min(below + (one << unsigned(level)) - one, unsigned(n))
+                level = depth
+                while level:
+                    level -= 1
+                    probe = below + (one << unsigned(level)) - one
+                    probe = probe if probe < unsigned(n) else unsigned(n)
                     below += unsigned(thresholds[probe] < value) << unsigned(level)
-            bins[unsigned((start + row) * stride)] = (below + one) * unsigned(value == value)
+            placed[row * unsigned(stride)] = below + one

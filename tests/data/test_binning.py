@@ -3,8 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dboost.data.binning import Binner, Binning, sample_thresholds
+from dboost.data.binning import Binner, Binning, sample_gaps, thresholds_in
 from dboost.model.features import Feature
+
+
+def sample_thresholds(sample, max_bins):
+    return next(thresholds_in([sample_gaps(sample, max_bins)]))
 
 
 def bins_of(column, thresholds):

@@ -11,7 +11,16 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from dboost.errors import InputError, StorageError
-from tests.data.reading import essence, features, joined, look, runner, values, write
+from tests.data.reading import (
+    distant_runner,
+    essence,
+    features,
+    joined,
+    look,
+    runner,
+    values,
+    write,
+)
 
 
 def row(y, **columns):
@@ -152,6 +161,15 @@ def test_wide_row_groups_are_read_in_tiles(tmp_path):
     write(tmp_path, [table], row_group_size=1_700)
     found = look(tmp_path, on=runner(3, memory=400_000))
     assert essence(found, memory=100_000) == essence(look(table))
+
+
+def test_short_row_groups_are_unpacked_a_few_columns_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("dboost.data.parquet._CACHED_BYTES", 100_000)
+    monkeypatch.delattr("dboost.data.storage.scratch_file")
+    random = np.random.default_rng(0)
+    table = pa.table({name: random.random(40_000, "f4") for name in "abcdey"})
+    write(tmp_path, [table], row_group_size=17_000)
+    assert essence(look(tmp_path, on=distant_runner(n_hosts=3))) == essence(look(table))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 
 from dboost.data.blocks import read_blocks
 from dboost.data.encoding import Encoder
+from dboost.data.parts import KeptRows
 from dboost.data.sketches import MAX_CATEGORIES
 from dboost.data.survey import survey_validation
 from dboost.errors import InputError, SourceChangedError
@@ -21,6 +22,7 @@ from tests.data.reading import (
     look,
     pieces,
     runner,
+    values,
     write,
 )
 
@@ -220,6 +222,26 @@ def test_a_shuffled_frame_is_computed_once_in_this_process():
     counted = frame.map_partitions(_counting(computed_rows), meta=frame._meta)
     assert len(joined(look(counted.shuffle("x"), on=runner(memory=50_000)), "keys")) == 900
     assert sum(computed_rows) == 900
+
+
+@pytest.mark.parametrize("max_bins", [255, 1000])
+def test_rows_that_fit_only_when_compact_are_kept_and_binned_alike(max_bins):
+    random, n_rows = np.random.default_rng(0), 10_000
+    rare = random.normal(size=(12, n_rows)) * (random.random((12, n_rows)) < 0.05)
+    rare[0, ::97], rare[1, 300:] = np.nan, 1.5
+    columns = {f"x{index}": column for index, column in enumerate(rare)}
+    columns |= {kind: random.integers(-99, 999, n_rows).astype(kind) for kind in ("i1", "u2")}
+    columns |= {"t": random.integers(0, 300, n_rows).astype(str), "y": random.random(n_rows)}
+    table = pa.table(columns)
+    wide = pa.table({**columns, **{kind: columns[kind].astype("f8") for kind in ("i1", "u2")}})
+
+    def kept():
+        return look(table, on=runner(memory=32 * 80 * n_rows), max_bins=max_bins)
+
+    read_twice = look(wide, on=distant_runner(), max_bins=max_bins)
+    assert isinstance(kept().parts[0].inputs[0], KeptRows)
+    assert essence(kept()) == essence(read_twice)
+    np.testing.assert_equal(values(kept()), values(read_twice))
 
 
 def _counting(lengths):

@@ -16,8 +16,9 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, GroupKFold
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
@@ -148,6 +149,19 @@ def test_a_client_survives_clone_and_is_left_out_of_a_pickle(frame):
         assert estimator.client is client
     assert restored.client is None
     assert model_bytes(restored.model_) == model_bytes(expected.model_)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("show", [repr, estimator_html_repr])
+def test_secrets_are_not_shown(show, nested):
+    secrets = {"key": "hunter2", "client_kwargs": {"token": "hunter2"}}
+    estimator = BoostingRegressor(storage_options=secrets)
+    for each in (estimator, clone(estimator), pickle.loads(pickle.dumps(clone(estimator)))):
+        shown = show(GridSearchCV(make_pipeline(each), {}) if nested else each)
+        assert "hunter2" not in shown
+        assert "client_kwargs" in shown
+        assert each.get_params()["storage_options"] == secrets
+    assert estimator.storage_options is secrets
 
 
 def test_a_column_major_array_is_not_copied():

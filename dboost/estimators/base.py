@@ -27,6 +27,13 @@ from dboost.training import train
 _ARGUMENTS = {"weight": "sample_weight", "group": "group"}
 
 
+class _Secrets(dict[str, Any]):
+    """A dict that shows its keys only."""
+
+    def __repr__(self) -> str:
+        return repr(dict.fromkeys(self, "***"))
+
+
 class Boosting(BaseEstimator, Options):  # type: ignore[misc]
     """Inherits its constructor from `Options`, which is how editors see every option."""
 
@@ -80,6 +87,15 @@ class Boosting(BaseEstimator, Options):  # type: ignore[misc]
         total = sum(gains.values()) or 1.0
         return np.array([gain / total for gain in gains.values()])
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters by name. `storage_options` does not print its values."""
+        # Every repr draws on this, also that of an enclosing pipeline, which skips `__repr__`.
+        parameters: dict[str, Any] = super().get_params(deep)
+        given = parameters.get("storage_options")
+        if isinstance(given, Mapping) and not isinstance(given, _Secrets):
+            parameters["storage_options"] = _Secrets(given)
+        return parameters
+
     def _fit(
         self, X: Any, vectors: dict[str, Any], X_val: Any, vectors_val: dict[str, Any]
     ) -> Self:
@@ -103,6 +119,8 @@ class Boosting(BaseEstimator, Options):  # type: ignore[misc]
 
     def _options(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in SPECS}
+        if isinstance(self.storage_options, _Secrets):  # workers would import scikit-learn for it
+            options["storage_options"] = dict(self.storage_options)
         if isinstance(seed := options["random_state"], np.random.RandomState):
             options["random_state"] = seed.randint(np.iinfo(np.int32).max)
         if self.loss is not None:

@@ -48,10 +48,21 @@ class TargetSummary:
     numeric: bool  # whether a block holds the values themselves, or else indices into `labels`
     is_categorical: bool  # text, boolean, or of a dictionary type
     is_integer: bool  # by its type
-    labels: tuple[Any, ...] | None  # sorted; None past the limit on classes
+    labels: tuple[Any, ...] | None  # sorted; None if too many, or too large to tell apart
     counts: tuple[int, ...] | None
     lowest: float
     highest: float
+
+    def require_labels(self, name: str) -> tuple[Any, ...]:
+        """The labels, or an error that says why the values cannot be classes."""
+        if self.labels is not None:
+            return self.labels
+        if self.is_integer and max(-self.lowest, self.highest) >= EXACT_INTEGERS:
+            raise InputError(
+                f"{name!r} has integers of size 2**53 or more, which are too large to be told "
+                "apart as classes. Convert it to text."
+            )
+        raise InputError(f"{name!r} has too many distinct values to be classes.")
 
 
 @dataclass(frozen=True, eq=False)

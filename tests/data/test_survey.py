@@ -244,6 +244,16 @@ def test_rows_that_fit_only_when_compact_are_kept_and_binned_alike(max_bins):
     np.testing.assert_equal(values(kept()), values(read_twice))
 
 
+@pytest.mark.parametrize(
+    ("labels", "reason"),
+    [([0, 2**53], "too large"), ([-(2**53), 1], "too large"), (range(3000), "too many")],
+)
+def test_a_target_says_why_it_cannot_be_classes(labels, reason):
+    target = look(pa.table({"x": labels, "y": labels})).target
+    with pytest.raises(InputError, match=f"'y' has .*{reason}"):
+        target.require_labels("y")
+
+
 def _counting(lengths):
     return lambda rows: lengths.append(len(rows)) or rows
 

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from dboost.arrays import Array, Floats
 from dboost.kernels.jit import kernel, step
 
-_LN2 = 0.6931471805599453
+LN2 = 0.6931471805599453
 # ln 2 in two parts; the first is short, so that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROOT_2 = 1.4142135623730951
@@ -56,7 +56,7 @@ def _float_of(_context: Any, _bits: Any) -> Any:
 @step
 def _reduced_exp(x: float) -> tuple[float, float, int]:
     """(even, odd, k) such that exp(x) = 2**k * (even + odd) / (even - odd), by Padé's [6/6]."""
-    rounded = x * (1 / _LN2) + _ROUNDER
+    rounded = x * (1 / LN2) + _ROUNDER
     whole = rounded - _ROUNDER
     r = (x - whole * _LN2_HIGH) - whole * _LN2_LOW
     z = r * r
@@ -67,7 +67,7 @@ def _reduced_exp(x: float) -> tuple[float, float, int]:
 
 
 @step
-def _power_of_two(exponent: int) -> float:
+def power_of_two(exponent: int) -> float:
     power: float = _float_of((exponent + 1023) << 52)
     return power
 
@@ -91,7 +91,7 @@ def exp_as_ratio(x: float) -> tuple[float, float]:
     It levels off near 1e-304, clear of the slow subnormal numbers.
     """
     even, odd, exponent = _reduced_exp(-700.0 if x < -700.0 else x)
-    return (even + odd) * _power_of_two(exponent), even - odd
+    return (even + odd) * power_of_two(exponent), even - odd
 
 
 @step
@@ -116,15 +116,19 @@ def log_of(x: float) -> float:
     return result if x >= 0.0 else math.nan
 
 
+@step
+def exp_of(x: float) -> float:
+    x = -746.0 if x < -746.0 else x
+    even, odd, exponent = _reduced_exp(710.0 if x > 710.0 else x)
+    mantissa = 1.0 + 2.0 * odd / (even - odd)
+    half = exponent >> 1  # two factors reach the subnormal numbers and infinity
+    return mantissa * power_of_two(half) * power_of_two(exponent - half)
+
+
 @kernel
 def _fill_exp(values: Floats, out: Floats) -> None:
     for i in range(len(values)):
-        x = values[i]
-        x = -746.0 if x < -746.0 else x
-        even, odd, exponent = _reduced_exp(710.0 if x > 710.0 else x)
-        mantissa = 1.0 + 2.0 * odd / (even - odd)
-        half = exponent >> 1  # two factors reach the subnormal numbers and infinity
-        out[i] = mantissa * _power_of_two(half) * _power_of_two(exponent - half)
+        out[i] = exp_of(values[i])
 
 
 @kernel

@@ -1,16 +1,63 @@
 """Orders within query groups, their NDCG, and LambdaRank's pairwise derivatives."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from dboost.arrays import Floats, Integers
-from dboost.kernels.elementary import exp_as_ratio, log_of
-from dboost.kernels.jit import kernel, step
+from dboost.kernels.elementary import LN2, exp_as_ratio, exp_of, log_of, power_of_two
+from dboost.kernels.jit import bare_kernel, bare_step, step, unsigned
 
 _LOG2_E = 1.4426950408889634
-_MOST_COUNTED = 128  # up to here, comparing all pairs without branches beats a heap
+# Up to so many rows, in all and for each rank wanted, comparing all pairs beats a heap.
+_MOST_COUNTED, _MOST_COUNTED_PER_RANK = 1024, 16
+_COUNTED_GRADES = 32
+_LANES = 8  # loops over whole multiples of this have no scalar remainder
+_WIDEST_LEAD = 100.0  # products of two exponentials of this much stay normal numbers
+# The rows of the scratch floats. The first is in the group's order, and the others in rank order.
+_OWN_GAINS, _GAINS, _SCORES, _DISCOUNTS, _POWERS = range(5)
+_GRADIENTS, _HESSIANS, _PULLS, _CURVATURES, _SIZES, _N_COLUMNS = range(5, 11)
+
+
+def scratch_for(n_rows: int) -> tuple[Integers, Floats]:
+    """For groups of up to so many rows."""
+    length = _LANES * (n_rows // _LANES + 1)
+    floats = np.empty(_N_COLUMNS * length + _LANES)
+    # Vectors that lie within a cache line are quicker to load and store.
+    floats = floats[-floats.ctypes.data // 8 % _LANES :][: _N_COLUMNS * length]
+    return np.empty((2, 2 * length + _COUNTED_GRADES), np.int64), floats.reshape(-1, length)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _sum_in_lanes(_context: Any, values: Any, _begin: Any, _end: Any) -> Any:
+    """A sum over whole multiples of `_LANES`, grouped alike on every processor."""
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        array, begin, end = arguments
+        data = context.make_array(values)(context, builder, array).data
+        vector = ir.VectorType(ir.DoubleType(), _LANES)
+        held = cgutils.alloca_once_value(builder, vector(None))
+        with cgutils.for_range_slice(builder, begin, end, begin.type(_LANES)) as (place, _):
+            address = builder.bitcast(builder.gep(data, [place]), vector.as_pointer())
+            builder.store(builder.fadd(builder.load(held), builder.load(address, align=8)), held)
+        sums = [builder.extract_element(builder.load(held), begin.type(i)) for i in range(_LANES)]
+        while half := len(sums) // 2:
+            sums = list(map(builder.fadd, sums[:half], sums[half:]))
+        return sums[0]
+
+    return types.float64(values, types.uint64, types.uint64), emit
 
 
 @step
+def _padded(size: int) -> int:
+    return (size + _LANES - 1) & -_LANES
+
+
+@bare_step
 def _sift_down(keys: Floats, heap: Integers, size: int, row: int) -> None:
     """Put `row` at the top of a heap whose top ranks last, and let it sink."""
     place = 0
@@ -25,23 +72,35 @@ def _sift_down(keys: Floats, heap: Integers, size: int, row: int) -> None:
     heap[place] = row
 
 
-@step
+@bare_step
 def _ranks_before(keys: Floats, first: int, second: int) -> bool:
     return bool(keys[first] > keys[second] or (keys[first] == keys[second] and first < second))
 
 
-@kernel
-def _rank_top(keys: Floats, top: Integers) -> None:
+@bare_step
+def _rank_top(keys: Floats, top: Integers, counts: Integers, copy: Floats) -> None:
     """Fill `top` with the rows of the largest keys, in order; ties keep the rows' order."""
     size = len(top)
-    if len(keys) <= _MOST_COUNTED:
-        top[:] = 0  # NaN keys leave places open
-        for row in range(len(keys)):
-            key, rank = keys[row], 0
-            for other in range(len(keys)):
-                rank += (keys[other] > key) | ((keys[other] == key) & (other < row))
+    if len(keys) <= min(_MOST_COUNTED, _MOST_COUNTED_PER_RANK * size):
+        n_padded = unsigned(_padded(len(keys)))
+        n_higher, n_tied = counts[:n_padded], counts[n_padded:]
+        for row in range(n_padded):
+            copy[row] = keys[row] if row < len(keys) else -np.inf
+            n_higher[row] = n_tied[row] = 0
+        for start in range(unsigned(0), n_padded, unsigned(_LANES)):
+            for row in range(n_padded):
+                count = 0
+                for lane in range(unsigned(_LANES)):
+                    count += copy[start + lane] > copy[row]
+                n_higher[row] += count
+        for row in range(unsigned(size)):
+            top[row] = 0  # NaN keys leave places open
+        for row in range(unsigned(len(keys))):
+            tie = unsigned(n_higher[row])
+            rank = n_higher[row] + n_tied[tie]
+            n_tied[tie] += 1
             if rank < size:
-                top[rank] = row
+                top[unsigned(rank)] = row
         return
     for row in range(size):
         place = row
@@ -58,19 +117,45 @@ def _rank_top(keys: Floats, top: Integers) -> None:
         _sift_down(keys, top, end, row)
 
 
-@kernel
-def _ideal_dcg(gains: Floats, discounts: Floats, top: Integers) -> float:
-    _rank_top(gains, top)
-    total = 0.0
+@step
+def _gain(grade: float) -> float:
+    """2 ** grade - 1, exact for whole grades."""
+    whole = np.floor(-1000.0 if grade < -1000.0 else (1000.0 if grade > 1000.0 else grade))
+    return exp_of((grade - whole) * LN2) * power_of_two(int(whole)) - 1.0
+
+
+@bare_step
+def _fill_gains(
+    grades: Floats, gains: Floats, discounts: Floats, top: Integers, counts: Integers, copy: Floats
+) -> float:
+    """Returns the best DCG over as many ranks as the scratch space `top` has."""
+    for grade in range(_COUNTED_GRADES):
+        counts[grade] = 0
+    are_counted, total = True, 0.0
+    for row in range(len(grades)):
+        whole = int(grades[row]) if 0.0 <= grades[row] < _COUNTED_GRADES else 0
+        are_counted &= whole == grades[row]
+        counts[unsigned(whole)] += 1
+        gains[row] = power_of_two(whole) - 1.0
+    if are_counted:
+        rank = 0
+        for grade in range(_COUNTED_GRADES - 1, 0, -1):
+            end = min(rank + counts[grade], len(top))
+            while rank < end:
+                total += (power_of_two(grade) - 1.0) * discounts[unsigned(rank)]
+                rank += 1
+        return total
+    for row in range(len(grades)):
+        gains[row] = _gain(grades[row])
+    _rank_top(gains, top, counts, copy)
     for rank in range(len(top)):
         total += gains[top[rank]] * discounts[rank]
     return total
 
 
-@kernel
-def _tied_dcg(gains: Floats, scores: Floats, discounts: Floats, top: Integers) -> float:
-    """DCG averaged over all orders of tied scores. Leaves the ranking in `top`."""
-    _rank_top(scores, top)
+@bare_step
+def _ndcg(gains: Floats, scores: Floats, discounts: Floats, top: Integers, ideal: float) -> float:
+    """Of the ranking `top`, averaged over all orders of tied scores; 1 if nothing is relevant."""
     total, rank = 0.0, 0
     while rank < len(top):
         score, first = scores[top[rank]], rank
@@ -86,88 +171,105 @@ def _tied_dcg(gains: Floats, scores: Floats, discounts: Floats, top: Integers) -
                     gain += gains[row]
                     count += 1
         total += gain / count * discount
-    return total
+    return total / ideal if ideal > 0 else 1.0
 
 
-@kernel
+@bare_kernel
 def fill_ndcg(
-    gains: Floats, scores: Floats, starts: Integers, discounts: Floats, ndcg: Floats
-) -> None:
-    """Each group's NDCG over as many ranks as there are discounts; 1 if nothing is relevant."""
-    ranks = np.empty(len(discounts), np.int64)
-    for group in range(len(starts) - 1):
-        start, end = starts[group], starts[group + 1]
-        top = ranks[: end - start]
-        ideal = _ideal_dcg(gains[start:end], discounts, top)
-        found = _tied_dcg(gains[start:end], scores[start:end], discounts, top)
-        ndcg[group] = found / ideal if ideal > 0 else 1.0
-
-
-@kernel
-def _add_pairs(
-    gains: Floats, scores: Floats, discounts: Floats, n_top: int, sums: Floats, pairs: Floats
-) -> float:
-    """Add each pair that has one of the first `n_top` rows to `sums` [2, rows].
-
-    Returns the sum of the sizes of the pairs' pulls. `pairs` [2, rows] is scratch space.
-    """
-    n_rows, total = len(gains), 0.0
-    tied = True
-    for row in range(n_rows):
-        tied &= scores[row] == scores[0]
-    for first in range(n_top):
-        gain, score, discount = gains[first], scores[first], discounts[first]
-        other_gains, other_scores = gains[first + 1 :], scores[first + 1 :]
-        other_discounts, pulls, curvatures = discounts[first + 1 :], pairs[0], pairs[1]
-        for j in range(len(other_gains)):
-            sign = 1.0 if gain > other_gains[j] else -1.0
-            lead = sign * (score - other_scores[j])  # of the more relevant row
-            stake = abs(gain - other_gains[j]) * (discount - other_discounts[j])
-            stake /= 1.0 if tied else 0.01 + abs(lead)
-            less, more = exp_as_ratio(-abs(lead))
-            scale = 1.0 / (less + more)
-            pulls[j] = sign * stake * (less if lead > 0.0 else more) * scale
-            curvatures[j] = stake * (less * scale) * (more * scale)
-        gradients, hessians = sums[0, first + 1 :], sums[1, first + 1 :]
-        pull, curvature = 0.0, 0.0
-        for j in range(len(other_gains)):
-            gradients[j] += pulls[j]
-            hessians[j] += curvatures[j]
-            pull += pulls[j]
-            curvature += curvatures[j]
-            total += abs(pulls[j])
-        sums[0, first] -= pull
-        sums[1, first] += curvature
-    return total
-
-
-@kernel
-def derive_lambdarank(
-    gains: Floats,
+    grades: Floats,
     scores: Floats,
     starts: Integers,
     discounts: Floats,
-    order: Integers,
+    ndcg: Floats,
+    integers: Integers,
+    floats: Floats,
+) -> None:
+    """Each group's NDCG over as many ranks as there are discounts."""
+    counts, copy = integers[1], floats[_PULLS]
+    for group in range(len(starts) - 1):
+        start, end = starts[group], starts[group + 1]
+        top, gains = (
+            integers[0, : min(end - start, len(discounts))],
+            floats[_OWN_GAINS, : end - start],
+        )
+        ideal = _fill_gains(grades[start:end], gains, discounts, top, counts, copy)
+        _rank_top(scores[start:end], top, counts, copy)
+        ndcg[group] = _ndcg(gains, scores[start:end], discounts, top, ideal)
+
+
+@bare_step
+def _add_pairs(floats: Floats, size: int, n_top: int) -> float:
+    """Add up each pair that has one of the first `n_top` ranks, and return the pulls' sizes."""
+    gains, scores, discounts = floats[_GAINS], floats[_SCORES], floats[_DISCOUNTS]
+    gradients, hessians, sizes = floats[_GRADIENTS], floats[_HESSIANS], floats[_SIZES]
+    powers, pulls, curvatures = floats[_POWERS], floats[_PULLS], floats[_CURVATURES]
+    margin = 1.0 if scores[0] == scores[size - 1] else 0.01
+    base, end = np.inf, unsigned(_padded(size))
+    # Ranks share a range of partners, so that the compiler's tests for overlap run seldom.
+    for begin in range(unsigned(0), unsigned(n_top), unsigned(_LANES)):
+        for first in range(begin, min(begin + unsigned(_LANES), unsigned(n_top))):
+            score = scores[first]
+            if not base - score < _WIDEST_LEAD:
+                # A pair's odds are a ratio of these, which spares an exponential for each pair.
+                base = score
+                for j in range(begin, end):
+                    less, more = exp_as_ratio(-abs(scores[j] - base))
+                    powers[j] = less / more
+            gain, discount, power = gains[first], discounts[first], powers[first]
+            for j in range(begin, end):
+                # The gap is 0 for the ranks up to `first`, and for the padding.
+                gap = discount - discounts[j] if discount > discounts[j] else 0.0
+                stake, both = (gain - gains[j]) * gap, power + powers[j]
+                scale = stake / ((margin + abs(score - scores[j])) * both * both)
+                pull = scale * both * (powers[j] if stake > 0.0 else power)
+                curvature = abs(scale) * power * powers[j]
+                pulls[j], curvatures[j] = pull, curvature
+                gradients[j] += pull
+                hessians[j] += curvature
+                sizes[j] += abs(pull)
+            gradients[first] -= _sum_in_lanes(pulls, begin, end)
+            hessians[first] += _sum_in_lanes(curvatures, begin, end)
+    return _sum_in_lanes(sizes, 0, end)  # type: ignore[no-any-return]
+
+
+@bare_kernel
+def derive_lambdarank(
+    grades: Floats,
+    scores: Floats,
+    starts: Integers,
+    discounts: Floats,
     truncation: int,
     gradients: Floats,
     hessians: Floats,
+    losses: Floats,
+    integers: Integers,
+    floats: Floats,
 ) -> None:
-    """`discounts` and the scratch space `order` are as long as the largest group."""
-    shape = (2, len(order))
-    ranked, sums, pairs = np.empty(shape), np.empty(shape), np.empty(shape)
+    """`discounts` is as long as the largest group. A row's loss is 1 minus its group's NDCG."""
+    counts, copy = integers[1], floats[_PULLS]
     for group in range(len(starts) - 1):
         start, end = starts[group], starts[group + 1]
-        size = end - start
-        n_top = min(size, truncation)
-        ideal = _ideal_dcg(gains[start:end], discounts, order[:n_top])
-        _rank_top(scores[start:end], order[:size])
-        for rank in range(size):
-            ranked[0, rank] = gains[start + order[rank]] / ideal if ideal > 0 else 0.0
-            ranked[1, rank] = scores[start + order[rank]]
-            sums[0, rank] = sums[1, rank] = 0.0
-        total = 2 * _add_pairs(ranked[0, :size], ranked[1, :size], discounts, n_top, sums, pairs)
+        size, own_scores = end - start, scores[start:end]
+        if not size:
+            continue
+        order, gains = integers[0, :size], floats[_OWN_GAINS, :size]
+        top = order[:truncation]
+        ideal = _fill_gains(grades[start:end], gains, discounts, top, counts, copy)
+        _rank_top(own_scores, order, counts, copy)
+        loss = 1.0 - _ndcg(gains, own_scores, discounts, top, ideal)
+        for rank in range(_padded(size)):
+            row = unsigned(order[unsigned(min(rank, size - 1))])
+            floats[_GAINS, rank] = gains[row] / ideal if ideal > 0 else 0.0
+            floats[_SCORES, rank] = own_scores[row]
+            floats[_DISCOUNTS, rank] = discounts[rank] if rank < size else np.inf
+            floats[_GRADIENTS, rank] = floats[_HESSIANS, rank] = floats[_SIZES, rank] = 0.0
+        total = 2 * _add_pairs(floats, size, len(top))
         # Keeps groups with many misordered pairs from drowning the others.
         damping = _LOG2_E * (log_of(1.0 + total) / total if total > 1e-8 else 1.0)
         for rank in range(size):
-            gradients[start + order[rank]] = sums[0, rank] * damping
-            hessians[start + order[rank]] = sums[1, rank] * damping
+            row = unsigned(start + order[rank])
+            gradients[row], hessians[row] = (
+                floats[_GRADIENTS, rank] * damping,
+                floats[_HESSIANS, rank] * damping,
+            )
+            losses[unsigned(start + rank)] = loss

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from dboost.arrays import Array, Floats, Integers
 from dboost.errors import InputError
+from dboost.kernels.elementary import read_only
 from dboost.losses.links import Link, apply_link
 from dboost.losses.residuals import ResidualSketch
 
@@ -99,10 +100,9 @@ class Loss:
         self, rows: Scored, leaves: Array, n_leaves: int, weight_scale: float
     ) -> ResidualSketch:
         """What `leaf_values` needs of these rows. Rows whose leaf is negative are skipped."""
-        weights = rows.weight if rows.weight is not None else np.ones(len(rows.target))
-        return ResidualSketch.of(
-            rows.target - rows.raw[0], np.rint(weights * weight_scale), leaves, n_leaves
-        )
+        weights = np.rint(weight_scale if rows.weight is None else rows.weight * weight_scale)
+        whole_weights = np.full(len(rows.target), weights, np.int64)
+        return ResidualSketch.of(rows.target - rows.raw[0], whole_weights, leaves, n_leaves)
 
     def leaf_values(self, summary: ResidualSketch) -> Floats:
         """The step in each leaf that minimises the loss; 0 in a leaf with no rows."""
@@ -141,6 +141,16 @@ class FusedLoss(Loss):
         gradients, hessians = np.empty((2, *rows.raw.shape))
         losses = self.derive(rows, gradients, hessians)
         return losses, gradients.T.reshape(np.shape(raw)), hessians.T.reshape(np.shape(raw))
+
+
+def derive_with(
+    kernel: Callable[..., None], rows: Scored, gradients: Floats, hessians: Floats, *settings: float
+) -> Floats:
+    """`Loss.derive` by a kernel for a single output."""
+    losses = np.empty(len(rows.target))
+    target, raw = read_only(rows.target), read_only(rows.raw[0])
+    kernel(target, raw, gradients[0], hessians[0], losses, *settings)
+    return losses
 
 
 def number_between(what: str, value: Any, low: float, high: float = math.inf) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from dboost.arrays import Floats
 from dboost.kernels.derivatives import derive_logistic, derive_softmax
 from dboost.kernels.elementary import exp, log, read_only
-from dboost.losses.base import FusedLoss, Scored
+from dboost.losses.base import FusedLoss, Scored, derive_with
 from dboost.losses.links import sum_over_outputs
 
 _SMALLEST_SHARE = 1e-15  # a fold may lack a class altogether
@@ -32,12 +32,11 @@ class LogLoss(FusedLoss):
         return log_odds(means)
 
     def derive(self, rows: Scored, gradients: Floats, hessians: Floats) -> Floats:
-        target, losses = read_only(rows.target), np.empty(len(rows.target))
         if len(rows.raw) == 1:
-            derive_logistic(target, read_only(rows.raw[0]), gradients[0], hessians[0], losses)
-        else:
-            gradients[:] = rows.raw
-            derive_softmax(target, gradients, hessians, losses, np.empty(len(target)))
+            return derive_with(derive_logistic, rows, gradients, hessians)
+        target, losses = read_only(rows.target), np.empty(len(rows.target))
+        gradients[:] = rows.raw
+        derive_softmax(target, gradients, hessians, losses, np.empty(len(target)))
         return losses
 
 

@@ -6,11 +6,9 @@ import numpy as np
 
 from dboost.arrays import Floats
 from dboost.errors import InputError
-from dboost.kernels.elementary import exp, log
-from dboost.losses.base import FusedLoss, Scored, number_between
-
-_LARGEST_SCORE = 300.0  # keeps every power of the mean finite
-_TINY = 1e-300  # stands in for a zero target under a logarithm
+from dboost.kernels.derivatives import derive_gamma, derive_poisson, derive_tweedie
+from dboost.kernels.elementary import log
+from dboost.losses.base import FusedLoss, Scored, derive_with, number_between
 
 
 class _Deviance(FusedLoss):
@@ -32,20 +30,6 @@ class _Deviance(FusedLoss):
             raise InputError(f"The {self.name} loss needs a target above 0, but all are 0.")
         return (float(log(np.array(means[0]))),)
 
-    def derive(self, rows: Scored, gradients: Floats, hessians: Floats) -> Floats:
-        raw = np.clip(rows.raw[0], -_LARGEST_SCORE, _LARGEST_SCORE)
-        expected, observed, losses = self._terms(rows.target, raw)
-        np.subtract(expected, observed, out=gradients[0])
-        # A leaf's best step is log(observed / expected). With this curvature the Newton step is
-        # that logarithm's Padé approximant, which never passes 2, where the true Hessian's step
-        # has no bound. The two curvatures agree wherever the fit is good.
-        np.multiply(expected + observed, 0.5, out=hessians[0])
-        return losses
-
-    def _terms(self, y: Floats, raw: Floats) -> tuple[Floats, Floats, Floats]:
-        """mean ** (2 - power), y * mean ** (1 - power), and the half deviance."""
-        raise NotImplementedError
-
 
 class Poisson(_Deviance):
     """For counts. Give the log of an exposure as `offset`."""
@@ -53,9 +37,8 @@ class Poisson(_Deviance):
     name = "poisson"
     power = 1.0
 
-    def _terms(self, y: Floats, raw: Floats) -> tuple[Floats, Floats, Floats]:
-        mean = exp(raw)
-        return mean, y, y * (log(np.maximum(y, _TINY)) - raw) + (mean - y)
+    def derive(self, rows: Scored, gradients: Floats, hessians: Floats) -> Floats:
+        return derive_with(derive_poisson, rows, gradients, hessians)
 
 
 class Gamma(_Deviance):
@@ -64,9 +47,8 @@ class Gamma(_Deviance):
     name = "gamma"
     power = 2.0
 
-    def _terms(self, y: Floats, raw: Floats) -> tuple[Floats, Floats, Floats]:
-        ratio = y * exp(-raw)
-        return np.ones(len(y)), ratio, (ratio - 1) + (raw - log(y))
+    def derive(self, rows: Scored, gradients: Floats, hessians: Floats) -> Floats:
+        return derive_with(derive_gamma, rows, gradients, hessians)
 
 
 class Tweedie(_Deviance):
@@ -78,8 +60,5 @@ class Tweedie(_Deviance):
     def __init__(self, power: float = 1.5) -> None:
         self.power = number_between("Tweedie's power", power, 1, 2)
 
-    def _terms(self, y: Floats, raw: Floats) -> tuple[Floats, Floats, Floats]:
-        above, below = 2 - self.power, 1 - self.power
-        expected, observed = exp(above * raw), y * exp(below * raw)
-        saturated = exp(above * log(y)) / (above * below)
-        return expected, observed, saturated - observed / below + expected / above
+    def derive(self, rows: Scored, gradients: Floats, hessians: Floats) -> Floats:
+        return derive_with(derive_tweedie, rows, gradients, hessians, self.power)

@@ -6,12 +6,11 @@ import numpy as np
 
 from dboost.arrays import Floats, Integers
 from dboost.errors import InputError
-from dboost.kernels.elementary import exp, log, read_only
-from dboost.kernels.ranking import derive_lambdarank, fill_ndcg
+from dboost.kernels.elementary import LN2, log, read_only
+from dboost.kernels.ranking import derive_lambdarank, fill_ndcg, scratch_for
 from dboost.losses.base import Loss, Scored, number_between
 
 MAX_RELEVANCE = 100
-_LN2 = 0.6931471805599453
 
 
 class LambdaRank(Loss):
@@ -48,17 +47,19 @@ class LambdaRank(Loss):
     def derive(self, rows: Scored, gradients: Floats, hessians: Floats) -> Floats:
         starts = group_starts(rows)
         largest = int(np.diff(starts).max(initial=0))
+        losses = np.empty(len(rows.target))
         derive_lambdarank(
-            _gains(rows.target),
+            read_only(rows.target),
             read_only(rows.raw[0]),
             starts,
             _discounts(largest),
-            np.empty(largest, np.int64),
             self.truncation,
             gradients[0],
             hessians[0],
+            losses,
+            *scratch_for(largest),
         )
-        return self.losses(rows)
+        return losses
 
 
 def group_ndcg(rows: Scored, cut: int | None) -> Floats:
@@ -67,7 +68,8 @@ def group_ndcg(rows: Scored, cut: int | None) -> Floats:
     largest = int(np.diff(starts).max(initial=0))
     discounts = _discounts(min(largest, cut or largest))
     ndcg = np.empty(len(starts) - 1)
-    fill_ndcg(_gains(rows.target), read_only(rows.raw[0]), starts, discounts, ndcg)
+    grades, scores = read_only(rows.target), read_only(rows.raw[0])
+    fill_ndcg(grades, scores, starts, discounts, ndcg, *scratch_for(largest))
     return ndcg
 
 
@@ -77,11 +79,5 @@ def group_starts(rows: Scored) -> Integers:
     return read_only(rows.group_starts, np.int64)
 
 
-def _gains(relevance: Floats) -> Floats:
-    """2 ** relevance - 1, exact for whole grades."""
-    whole = np.floor(relevance)
-    return read_only(np.ldexp(exp((relevance - whole) * _LN2), whole.astype(np.int32)) - 1)
-
-
 def _discounts(n_ranks: int) -> Floats:
-    return _LN2 / log(np.arange(2.0, n_ranks + 2))
+    return LN2 / log(np.arange(2.0, n_ranks + 2))

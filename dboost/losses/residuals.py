@@ -1,15 +1,20 @@
 """A mergeable summary of each leaf's residuals, from which robust losses refit the leaves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dboost.arrays import Array, Floats, Integers
-from dboost.kernels.buckets import pool_buckets
-
-# A bucket is a float's sign, exponent and first four mantissa bits: at most 1/16 of its value wide.
-_BUCKET_BITS = 16
-_BISECTIONS = 40
+from dboost.kernels.buckets import (
+    BUCKET_BITS,
+    Buckets,
+    merge_buckets,
+    move_to_huber_centres,
+    pack_keys,
+    pool_rows,
+)
 
 
 def ordered_bits(values: Floats) -> Integers:
@@ -36,26 +41,21 @@ class ResidualSketch:
     highest: Floats
 
     @staticmethod
-    def of(residuals: Floats, weights: Floats, leaves: Array, n_leaves: int) -> "ResidualSketch":
-        whole_weights, residuals = weights.astype(np.int64), residuals + 0.0
-        buckets = (ordered_bits(residuals) >> 64 - _BUCKET_BITS) + (1 << _BUCKET_BITS - 1)
-        keys = np.where(whole_weights > 0, leaves.astype(np.int64) << _BUCKET_BITS | buckets, -1)
+    def of(residuals: Floats, weights: Integers, leaves: Array, n_leaves: int) -> "ResidualSketch":
         # Sorting with the row in the low bits is several times as fast as an argsort.
-        row_bits = len(keys).bit_length()
-        packed = np.sort(keys << row_bits | np.arange(len(keys)))
-        packed = packed[np.searchsorted(packed, 0) :]
-        order = packed & (1 << row_bits) - 1
-        return _pooled(n_leaves, packed >> row_bits, order, (whole_weights, residuals, residuals))
+        row_bits, packed = len(leaves).bit_length(), np.empty(len(leaves), np.int64)
+        pack_keys(residuals, weights, leaves, row_bits, packed)
+        packed.sort()
+        packed = packed[packed.searchsorted(0) :]
+        return _pooled(n_leaves, len(packed), pool_rows, packed, row_bits, residuals, weights)
 
     def __add__(self, other: "ResidualSketch") -> "ResidualSketch":
-        keys = np.concatenate([self.keys, other.keys])
-        order = np.argsort(keys, kind="stable")
-        entries = (
-            np.concatenate([self.weights, other.weights]),
-            np.concatenate([self.lowest, other.lowest]),
-            np.concatenate([self.highest, other.highest]),
-        )
-        return _pooled(self.n_leaves, keys[order], order, entries)
+        most = len(self.keys) + len(other.keys)
+        return _pooled(self.n_leaves, most, merge_buckets, self._buckets, other._buckets)
+
+    @property
+    def _buckets(self) -> Buckets:
+        return self.keys, self.weights, self.lowest, self.highest
 
     def quantiles(self, alpha: float) -> Floats:
         """Each leaf's weighted quantile, taking a bucket's weight as spread evenly over it."""
@@ -79,24 +79,13 @@ class ResidualSketch:
     def huber_centres(self, delta: float) -> Floats:
         """For each leaf, the point about which the residuals clipped to `delta` sum to zero."""
         leaves, starts, ends = self._occupied_leaves()
-        owner = np.repeat(np.arange(len(leaves)), ends - starts)
-        width = self.highest - self.lowest
-        # The centre is within delta of the median, where two points stand in for each bucket.
-        median = self.quantiles(0.5)[leaves]
-        points = [self.lowest - median[owner] + share * width for share in (0.25, 0.75)]
-        low = np.maximum(self.lowest[starts] - median, -delta)
-        high = np.minimum(self.highest[ends - 1] - median, delta)
-        weights = self.weights.astype(np.float64)
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            first, second = (np.clip(point - middle[owner], -delta, delta) for point in points)
-            pull = np.bincount(owner, weights * (first + second), len(leaves))
-            low, high = np.where(pull >= 0, middle, low), np.where(pull <= 0, middle, high)
-        return self._for_all_leaves(leaves, median + (low + high) / 2)
+        centres = self.quantiles(0.5)[leaves]
+        move_to_huber_centres(self._buckets, starts, ends, delta, centres)
+        return self._for_all_leaves(leaves, centres)
 
     def _occupied_leaves(self) -> tuple[Integers, Integers, Integers]:
         """The leaves that have rows, and where their buckets start and end."""
-        owners = self.keys >> _BUCKET_BITS
+        owners = self.keys >> BUCKET_BITS
         starts = run_starts(owners)
         return owners[starts], starts, np.searchsorted(owners, owners[starts], side="right")
 
@@ -106,15 +95,7 @@ class ResidualSketch:
         return result
 
 
-def _pooled(
-    n_leaves: int, keys: Integers, order: Integers, entries: tuple[Integers, Floats, Floats]
-) -> ResidualSketch:
-    size = np.count_nonzero(keys[1:] != keys[:-1]) + (len(keys) > 0)
-    pooled = (
-        np.empty(size, np.int64),
-        np.zeros(size, np.int64),
-        np.full(size, np.inf),
-        np.full(size, -np.inf),
-    )
-    pool_buckets(keys, order, entries, pooled)
-    return ResidualSketch(n_leaves, *pooled)
+def _pooled(n_leaves: int, most: int, pool: Callable[..., int], *inputs: Any) -> ResidualSketch:
+    pooled: Any = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most), np.empty(most)
+    size = pool(*inputs, pooled)
+    return ResidualSketch(n_leaves, *(column[:size] for column in pooled))

@@ -7,7 +7,7 @@ from dboost.errors import InputError
 from dboost.losses import Exponential, Quantile, Scored, resolve_loss, restore_loss
 
 REGRESSION = ["squared_error", "absolute_error", "huber:0.7", "quantile:0.9"]
-DEVIANCES = ["poisson", "gamma", "tweedie:1.3"]
+DEVIANCES = ["poisson", "gamma", "tweedie:1.3", "tweedie:1.5"]
 CASES = [(name, 0) for name in REGRESSION + DEVIANCES] + [
     (name, n_classes) for name in ("log_loss", "exponential") for n_classes in (2, 3, 11)
 ]

@@ -2,6 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.special import expit
+from sklearn.metrics import ndcg_score
 
 from dboost.errors import InputError
 from dboost.losses import LambdaRank, Scored
@@ -21,14 +23,14 @@ def plain_lambdas(relevance, scores, truncation):
         lead = scores[better] - scores[worse]
         stake = (gains[better] - gains[worse]) * (discounts[i] - discounts[j]) / ideal
         stake /= 0.01 + abs(lead) if np.ptp(scores) else 1
-        wrong = 1 / (1 + np.exp(lead))
+        wrong = expit(-lead)
         sums[0, [better, worse]] += [-stake * wrong, stake * wrong]
         sums[1, [better, worse]] += stake * wrong * (1 - wrong)
         total += 2 * stake * wrong
     return sums * (np.log2(1 + total) / total if total else 1)
 
 
-@pytest.mark.parametrize("spread", [0, 1])
+@pytest.mark.parametrize("spread", [0, 1, 80, 5000])
 @pytest.mark.parametrize("truncation", [3, 30])
 def test_derivatives_equal_a_plain_sum_over_pairs(truncation, spread):
     rng, starts = np.random.default_rng(0), np.cumsum([0, 4, 1, 2, 7, 45])
@@ -39,6 +41,22 @@ def test_derivatives_equal_a_plain_sum_over_pairs(truncation, spread):
     for group in itertools.starmap(slice, itertools.pairwise(starts)):
         expected = plain_lambdas(relevance[group], raw[0, group], truncation)
         np.testing.assert_allclose(sums[:, 0, group], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("grade_step", [1, 0.7, 15])
+@pytest.mark.parametrize("size", [7, 8, 9, 64, 200, 1100])
+def test_a_group_of_any_size_and_grades_is_derived_alike_anywhere(size, grade_step):
+    rng, loss = np.random.default_rng(size), LambdaRank(9)
+    relevance = rng.integers(4, size=size + 1200) * float(grade_step)
+    raw = rng.normal(size=(1, size + 1200)).round(1)
+    own = Scored(relevance[-size:], raw[:, -size:], None, np.array([0, size]))
+    alone, together = np.empty((2, 1, size)), np.empty((2, *raw.shape))
+    losses = loss.derive(own, *alone)
+    loss.derive(Scored(relevance, raw, None, np.array([0, 1197, 1200, 1200 + size])), *together)
+    np.testing.assert_array_equal(alone, together[:, :, -size:])
+    np.testing.assert_allclose(alone[:, 0], plain_lambdas(own.target, own.raw[0], 9), atol=1e-12)
+    np.testing.assert_array_equal(losses, loss.losses(own))
+    assert 1 - losses[0] == pytest.approx(ndcg_score([2**own.target - 1], own.raw, k=9))
 
 
 def test_a_huge_group_loses_one_minus_its_ndcg():

@@ -40,6 +40,17 @@ def test_huber_leaves_minimise_the_loss(delta):
     assert loss.leaf_values(summary(loss, residuals))[0] == pytest.approx(best, abs=2e-3)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_huber_leaves_of_a_few_scattered_rows_balance_exactly(seed):
+    rng, loss = np.random.default_rng(seed), Huber(0.5)
+    # Each value has a bucket to itself, so the sketch loses nothing.
+    residuals = rng.choice([-8, -3, -1, -0.25, 0, 0.5, 0.75, 2, 9], 300)
+    leaves, weight = rng.integers(60, size=300), rng.integers(1, 50, 300) * 1.0
+    centres = loss.leaf_values(summary(loss, residuals, leaves, weight, 60))
+    pulls = weight * np.clip(residuals - centres[leaves], -0.5, 0.5)
+    np.testing.assert_allclose(np.bincount(leaves, pulls), 0, atol=1e-8)
+
+
 @pytest.mark.parametrize("loss", ROBUST)
 @pytest.mark.parametrize("value", [0.0, -0.1, 1e9 + 1, 5e-324])
 def test_equal_residuals_are_exact(loss, value):

@@ -4,14 +4,14 @@ import math
 
 from dboost.arrays import Floats
 from dboost.kernels.elementary import exp_as_ratio, exp_of, log_of, twice_atanh
-from dboost.kernels.jit import kernel, step, unsigned
+from dboost.kernels.jit import bare_kernel, step, unsigned
 
 _TILE = 512
 _LARGEST_SCORE = 300.0  # keeps every power of a mean finite
 _TINY = 1e-300  # stands in for a zero target under a logarithm
 
 
-@kernel
+@bare_kernel
 def derive_squared(
     target: Floats, raw: Floats, gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
@@ -27,7 +27,7 @@ def _clipped(value: float, limit: float) -> float:
     return limit if value > limit else (-limit if value < -limit else value)
 
 
-@kernel
+@bare_kernel
 def derive_pinball(
     target: Floats,
     raw: Floats,
@@ -46,7 +46,7 @@ def derive_pinball(
         losses[i] = slope * error
 
 
-@kernel
+@bare_kernel
 def derive_huber(
     target: Floats, raw: Floats, gradients: Floats, hessians: Floats, losses: Floats, delta: float
 ) -> None:
@@ -69,7 +69,7 @@ def _deviance_derivatives(expected: float, observed: float) -> tuple[float, floa
     return expected - observed, (expected + observed) * 0.5
 
 
-@kernel
+@bare_kernel
 def derive_poisson(
     target: Floats, raw: Floats, gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
@@ -82,7 +82,7 @@ def derive_poisson(
         losses[i] = y * (losses[i] - score) + (mean - y)
 
 
-@kernel
+@bare_kernel
 def derive_gamma(
     target: Floats, raw: Floats, gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
@@ -95,7 +95,7 @@ def derive_gamma(
         losses[i] = (ratio - 1) + (score - losses[i])
 
 
-@kernel
+@bare_kernel
 def derive_tweedie(
     target: Floats, raw: Floats, gradients: Floats, hessians: Floats, losses: Floats, power: float
 ) -> None:
@@ -119,31 +119,31 @@ def derive_tweedie(
         losses[i] = (losses[i] - observed * above + expected * below) / (above * below)
 
 
-@kernel
+@bare_kernel
 def derive_logistic(
     target: Floats, raw: Floats, gradients: Floats, hessians: Floats, losses: Floats
 ) -> None:
     # Three short loops over a tile in the cache: the processor overlaps their iterations, where
     # in one long loop it waits on each row's chain of dependent operations.
-    for start in range(0, len(target), _TILE):
-        end = min(start + _TILE, len(target))
-        y, scores = target[start:end], raw[start:end]
-        first, second, third = gradients[start:end], hessians[start:end], losses[start:end]
-        for i in range(len(y)):
-            first[i], second[i] = exp_as_ratio(-abs(scores[i]))
-        for i in range(len(y)):
-            less, more = first[i], second[i]  # in proportion to the two classes' probabilities
-            sign = 1.0 - 2.0 * y[i]
+    n_rows = unsigned(len(target))
+    for start in range(unsigned(0), n_rows, unsigned(_TILE)):
+        end = start + unsigned(_TILE)
+        tile = range(start, end if end < n_rows else n_rows)
+        for i in tile:
+            gradients[i], hessians[i] = exp_as_ratio(-abs(raw[i]))
+        for i in tile:
+            less, more = gradients[i], hessians[i]  # in proportion to the classes' probabilities
+            sign = 1.0 - 2.0 * target[i]
             scale = 1.0 / (less + more)
-            first[i] = sign * (more if sign * scores[i] > 0.0 else less) * scale
-            second[i] = (less * scale) * (more * scale)
-            third[i] = less / (less + 2.0 * more)
-        for i in range(len(y)):
-            against = (1.0 - 2.0 * y[i]) * scores[i]  # the log odds of the wrong class
-            third[i] = twice_atanh(third[i]) + (against if against > 0.0 else 0.0)
+            gradients[i] = sign * (more if sign * raw[i] > 0.0 else less) * scale
+            hessians[i] = (less * scale) * (more * scale)
+            losses[i] = less / (less + 2.0 * more)
+        for i in tile:
+            against = (1.0 - 2.0 * target[i]) * raw[i]  # the log odds of the wrong class
+            losses[i] = twice_atanh(losses[i]) + (against if against > 0.0 else 0.0)
 
 
-@kernel
+@bare_kernel
 def derive_softmax(
     target: Floats, gradients: Floats, hessians: Floats, losses: Floats, totals: Floats
 ) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dboost.arrays import Array, Floats, Integers, Words
 from dboost.kernels.hashing import mix
-from dboost.kernels.jit import kernel, step, unsigned
+from dboost.kernels.jit import bare_kernel, kernel, step, unsigned
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _NAN_BITS = np.uint64(0x7FF8000000000000)
@@ -27,7 +27,7 @@ def scramble(words: Words) -> Words:
     return hashes
 
 
-@kernel
+@bare_kernel
 def hash_column(values: Array, row_hashes: Words) -> tuple[int, int]:
     """The sum of a hash of each (row, value) modulo 2**64, and the count of NaN."""
     total, n_missing = np.uint64(0), 0
@@ -50,7 +50,7 @@ def hash_words(data: Array, offsets: Integers) -> Words:
     return hashes
 
 
-@kernel
+@bare_kernel
 def find_distinct(values: Array, slots: Words, found: Floats) -> int:
     """Write the distinct values to `found` and count them, stopping when it is full.
 

@@ -40,25 +40,24 @@ def pack_keys(
 def pool_rows(
     packed: Integers, row_bits: int, residuals: Floats, weights: Integers, pooled: Buckets
 ) -> int:
-    """Pool rows, given in the order of their packed keys, and count the buckets."""
+    """Pool rows, given in the order of their packed keys, which are spoilt, and count the buckets."""
     keys, totals, lowest, highest = pooled
-    n_buckets: Any = 0
-    previous, total, low, high = -1, 0, 0, 0
+    n_buckets, previous = 0, -1
+    # Separate passes have no branches on the lengths of the runs, which cannot be predicted.
     for place in range(len(packed)):
-        key, row = packed[place] >> row_bits, unsigned(packed[place] & (1 << row_bits) - 1)
-        # On integers that sort as the floats do, masks can stand in for unpredictable branches.
-        bits = np.float64(residuals[row] + 0.0).view(np.int64)
-        bits ^= (bits >> 63) & (2**63 - 1)
-        same = -np.int64(key == previous)
-        total = (total & same) + weights[row]
-        low = bits + (_lower(low - bits, 0) & same)
-        high = bits + (_higher(high - bits, 0) & same)
-        n_buckets, previous = n_buckets + 1 + same, key
-        bucket, flip = unsigned(n_buckets - 1), (bits >> 63) & (2**63 - 1)
-        keys[bucket], totals[bucket] = key, total
-        lowest[bucket] = np.int64(low ^ flip).view(np.float64)
-        highest[bucket] = np.int64(high ^ flip).view(np.float64)
-    return n_buckets  # type: ignore[no-any-return]
+        key, row = packed[place] >> row_bits, packed[place] & (1 << row_bits) - 1
+        n_buckets, previous = n_buckets + (key != previous), key
+        keys[unsigned(n_buckets - 1)] = key
+        packed[place] = n_buckets - 1 << row_bits | row
+    for bucket in range(unsigned(n_buckets)):
+        totals[bucket], lowest[bucket], highest[bucket] = 0, np.inf, -np.inf
+    for place in range(len(packed)):
+        bucket = unsigned(packed[place] >> row_bits)
+        row = unsigned(packed[place] & (1 << row_bits) - 1)
+        totals[bucket] += weights[row]
+        lowest[bucket] = _lower(lowest[bucket], residuals[row] + 0.0)
+        highest[bucket] = _higher(highest[bucket], residuals[row] + 0.0)
+    return n_buckets
 
 
 @bare_kernel

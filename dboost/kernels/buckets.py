@@ -40,7 +40,7 @@ def pack_keys(
 def pool_rows(
     packed: Integers, row_bits: int, residuals: Floats, weights: Integers, pooled: Buckets
 ) -> int:
-    """Pool rows, given in the order of their packed keys, which are spoilt, and count the buckets."""
+    """Pool rows by their sorted, packed keys, and count the buckets. Overwrites `packed`."""
     keys, totals, lowest, highest = pooled
     n_buckets, previous = 0, -1
     # Separate passes have no branches on the lengths of the runs, which cannot be predicted.

@@ -1,5 +1,6 @@
-"""Array types, named once."""
+"""Array types, named once, and arrays that start on a cache line."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,3 +13,11 @@ Flags: TypeAlias = NDArray[np.bool_]
 Words: TypeAlias = NDArray[np.uint64]
 # One byte a value while every feature has at most 256 bins, else two.
 Bins: TypeAlias = NDArray[np.uint8] | NDArray[np.uint16]
+
+CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    """A vector that straddles two cache lines takes twice as long to load or store."""
+    space = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, space, -space.__array_interface__["data"][0] % CACHE_LINE)

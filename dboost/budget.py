@@ -31,6 +31,11 @@ class Budget:
         return min(self.limit // 16, 256 * _MB)
 
     @property
+    def tables(self) -> int:
+        """What one thread sums a block's rows in. Nodes use about half of it."""
+        return 2 * self.reply // self.n_threads
+
+    @property
     def shard(self) -> int:
         """The shard that one thread works on, with its state and scratch space."""
         return min(self.limit * 3 // 8 // self.n_threads, 160 * _MB)

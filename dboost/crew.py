@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,7 +33,7 @@ class Crew:
             wait(others)
             raise
 
-    def each(self, n_shares: int, items: Sequence[Item], work: Callable[[int, Item], None]) -> None:
+    def each(self, n_shares: int, items: Sequence[Item], work: Callable[[int, Item], Any]) -> None:
         """`work(share, item)` for all items, which the threads take as they come free."""
         waiting = iter(items)
 

@@ -7,16 +7,18 @@ All sums are exact, so the order of addition and the division of the rows do not
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dboost.arrays import Array, Floats, Integers, Words
+from dboost.arrays import Array, Bins, Floats, Integers, Words
 from dboost.data.binning import Binning
 from dboost.data.blocks import Recipe
 from dboost.data.parts import Part
 from dboost.data.tasks import Capacity, Runner
 from dboost.kernels.packing import Packing
+from dboost.kernels.routing import ROUND_SIZE, STEP_SIZE, fill_tables, route
+from dboost.kernels.sweep import RULE_SIZE
 from dboost.losses import Loss
 from dboost.metrics import Metric
 from dboost.model.ensemble import Ensemble, Stage
@@ -67,6 +69,10 @@ class Plan:
         return 1 if self.votes else self.n_outputs
 
     @cached_property
+    def greatest_depth(self) -> int:
+        return max((self.settings.stage_search or {}).get("max_depth", [self.settings.max_depth]))
+
+    @cached_property
     def regularises_categories(self) -> bool:
         """The classic methods take the partition that fits best, as their definitions ask."""
         return self.settings.method == "gradient" and any(
@@ -85,21 +91,46 @@ class Plan:
 
     @cached_property
     def n_planes(self) -> tuple[int, int]:
-        """Of a node's histogram: (unpacked, packed)."""
-        return self.n_channels * len(self.packing.fields), self.n_channels * self.packing.n_words
+        return self.packing.n_planes(self.n_channels)
 
 
-@dataclass(frozen=True, eq=False)
-class Routing:
-    """A forest over bins. Tree t has its root at node t."""
+class Routing(NamedTuple):
+    """A forest over bins, as `dboost.kernels.routing` reads it. Tree t has its root at node t."""
 
-    steps: Array  # see dboost.kernels.routing
+    steps: Array
     sides: Words
-    depth: int
+    sweeps: Array
+    rounds: Array
+
+    @staticmethod
+    def of(
+        nodes: Array, node_sides: Words, n_bins: Integers, n_trees: int, depth: int
+    ) -> "Routing":
+        n_splits = (len(nodes) - n_trees) // 2
+        steps = np.zeros(STEP_SIZE * len(nodes), np.uint32)
+        sides = np.zeros((n_splits + 1) * node_sides.shape[1], np.uint64)
+        sweeps = np.zeros((n_splits, RULE_SIZE), np.uint32)
+        rounds = np.zeros((depth, n_trees, ROUND_SIZE), np.int32)
+        n_words = fill_tables(nodes, node_sides, n_bins, steps, sides, sweeps, rounds)
+        return Routing(steps, sides[:n_words], sweeps, rounds)
 
     @property
     def n_nodes(self) -> int:
-        return len(self.steps) // 8
+        return len(self.steps) // STEP_SIZE
+
+    @property
+    def n_trees(self) -> int:
+        return int(self.rounds.shape[1])
+
+    @property
+    def depth(self) -> int:
+        """In rounds of splits, of which best-first growth takes more than a tree has levels."""
+        return len(self.rounds)
+
+    def move(self, bins: Bins, states: Array, start: int, stop: int, *, from_roots: bool) -> None:
+        """Take some rows to the leaves, from the roots or from before the last round."""
+        rounds = self.rounds if from_roots else self.rounds[-1:]
+        route(bins, states, start, stop, self.steps, self.sides, self.sweeps, rounds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +154,7 @@ class Planting:
 
 @dataclass(frozen=True, eq=False)
 class Histograms:
-    """Move rows one step down, then sum them by bin for some nodes.
+    """Take the rows through the last round of splits, then sum them by bin for some nodes.
 
     Reply: int64[planes, bins of `features`]. A host reuses its memory for the next reply.
     """
@@ -131,9 +162,9 @@ class Histograms:
     planting: Planting | None
     routing: Routing
     moves: bool  # False when the rows already stand at the leaves of `routing`
-    jobs: Integers  # see dboost.kernels.histograms; those of one tree are neighbours
+    jobs: Integers  # see dboost.kernels.listing; their nodes rise, tree by tree
     n_planes: int
-    features: Integers
+    features: Integers  # see dboost.kernels.histograms
 
 
 @dataclass(frozen=True, eq=False)

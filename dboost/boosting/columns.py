@@ -1,14 +1,56 @@
 """Which features a split may use: column sampling and interaction constraints."""
 
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 
 from dboost.arrays import Array, Flags, Integers
 from dboost.kernels.hashing import salt, uniform
-from dboost.kernels.histograms import BUILT, SIBLING
+from dboost.kernels.histograms import FEATURE, N_BINS, OFFSET
+from dboost.kernels.listing import BUILT, SIBLING
 from dboost.kernels.search import COLUMN
+from dboost.kernels.sparse import SECTION
 from dboost.protocol import Plan
 
 _ALL = np.empty((0, 2, 0), np.bool_)
+
+
+class Band(NamedTuple):
+    """Neighbours among a stage's features, whose histograms are asked for together."""
+
+    positions: slice
+    features: Integers  # for the hosts
+    columns: Array  # for `search_nodes`
+
+
+class Columns:
+    """The features open to a stage."""
+
+    def __init__(self, table: Array, n_bins: Integers, features: Integers) -> None:
+        self.features, self._n_bins = features, n_bins[features]
+        self._columns = table[np.append(features, 0)]
+        self._starts = self._columns["start"] = np.append(0, np.cumsum(self._n_bins))
+        self._whole = [self._band(0, len(features))]
+
+    def bands(self, most_bins: int) -> list[Band]:
+        """Even bands of whole sections, within `most_bins` as far as a section allows."""
+        n_bins = self._starts.item(-1)
+        if n_bins <= most_bins:
+            return self._whole
+        starts, aim = self._starts.tolist(), n_bins / -(-n_bins // max(most_bins, 1))
+        cuts = [0]
+        for first in range(SECTION, len(self.features), SECTION):
+            held, end = starts[cuts[-1]], starts[min(first + SECTION, len(self.features))]
+            if starts[first] - held >= aim or end - held > most_bins:
+                cuts.append(first)
+        return [self._band(*cut) for cut in pairwise([*cuts, len(self.features)])]
+
+    def _band(self, first: int, end: int) -> Band:
+        own, features = slice(first, end), np.empty((end - first, 3), np.int64)
+        features[:, FEATURE], features[:, N_BINS] = self.features[own], self._n_bins[own]
+        features[:, OFFSET] = self._starts[own] - self._starts[first]
+        return Band(own, features, self._columns[first : end + 1])
 
 
 class ColumnChooser:
@@ -25,16 +67,16 @@ class ColumnChooser:
             listed = np.array([[f.name in group for f in features] for group in [*groups, ()]])
             listed[-1] = ~listed.any(axis=0)
             self._groups = listed
-        self._all = self._laid_out(np.arange(len(features)))
+        self._all = Columns(self._table, self._n_bins, np.arange(len(features)))
 
-    def for_stage(self, stage: int) -> tuple[Integers, Array]:
-        """The features open to a stage, and their table for `search_nodes`."""
+    def for_stage(self, stage: int) -> Columns:
         share, n_features = self._settings.colsample_bytree, len(self._table)
         if share == 1:
             return self._all
         seed = salt(self._settings.random_state, "stage columns", stage)
         draws = uniform(np.arange(n_features, dtype=np.uint64), seed)
-        return self._laid_out(np.sort(np.argsort(draws)[: _count(share, n_features)]))
+        chosen = np.sort(np.argsort(draws)[: _count(share, n_features)])
+        return Columns(self._table, self._n_bins, chosen)
 
     def allowed(self, stage: int, features: Integers, jobs: Integers, nodes: Array) -> Flags:
         """[jobs, 2, features], or an empty array when every node may use them all."""
@@ -52,11 +94,6 @@ class ColumnChooser:
             last = _count(share, len(features)) - 1
             allowed &= draws <= np.partition(draws, last, axis=1)[:, last, None]
         return np.ascontiguousarray(allowed).reshape(len(jobs), 2, -1)
-
-    def _laid_out(self, features: Integers) -> tuple[Integers, Array]:
-        columns = self._table[np.append(features, 0)]
-        columns["start"] = np.append(0, np.cumsum(self._n_bins[features]))
-        return features, columns
 
     @staticmethod
     def _open_groups(members: Integers, nodes: Array, groups: Flags) -> Flags:

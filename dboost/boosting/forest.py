@@ -7,7 +7,6 @@ import numpy as np
 from dboost.arrays import Array, Flags, Floats, Integers, Words
 from dboost.data.binning import Binning
 from dboost.kernels.forest import NODE, arrange
-from dboost.kernels.routing import routing_tables
 from dboost.model.tree import LEAF, NUMERIC, Tree
 from dboost.protocol import Plan, Routing
 
@@ -20,16 +19,19 @@ class Forest:
     def __init__(self, n_trees: int, plan: Plan, scales: tuple[float, float]) -> None:
         n_bins = plan.binning.n_bins
         self.n_trees, self.scales, self._n_bins = n_trees, scales, n_bins
+        self.n_rounds = 0
         room = 128 * n_trees
         self._room = np.zeros(room, NODE)
         self.nodes = self._room[:n_trees]
-        self.nodes["tree"], self.nodes["slot"] = np.arange(n_trees), -1
+        self.nodes["tree"], self.nodes["slot"], self.nodes["parent"] = np.arange(n_trees), -1, -1
         self.sums, self.left_sums = np.empty((2, room, *plan.cell_shape), np.int64)
         self.sides = np.empty((room, -(-int(n_bins.max()) // 64)), np.uint64)
         # Once grown: the splits that stand. Rows may have gone on past the others.
         self.is_split: Flags = np.zeros(n_trees, np.bool_)
 
     def extend(self, n_more: int) -> None:
+        """Make room for the nodes of another round."""
+        self.n_rounds += n_more > 0
         n_nodes = len(self.nodes) + n_more
         if n_nodes > len(self._room):
             self._room, self.sums, self.left_sums, self.sides = (
@@ -39,7 +41,7 @@ class Forest:
         self.nodes = self._room[:n_nodes]
 
     def routing(self) -> Routing:
-        return Routing(*routing_tables(self.nodes, self.sides, self._n_bins))
+        return Routing.of(self.nodes, self.sides, self._n_bins, self.n_trees, self.n_rounds)
 
     def arranged(self) -> tuple[Integers, Integers, Integers]:
         """See `dboost.kernels.forest.arrange`."""

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dboost.arrays import Array, Integers
+from dboost.arrays import Array, Integers, aligned_zeros
 from dboost.boosting.categories import category_rules
-from dboost.boosting.columns import ColumnChooser
+from dboost.boosting.columns import Band, ColumnChooser
 from dboost.boosting.forest import Forest, TreeMaker
 from dboost.boosting.targets import Targets
 from dboost.budget import Budget
@@ -23,8 +23,10 @@ from dboost.kernels.forest import (
     split_nodes,
 )
 from dboost.kernels.hashing import salt
-from dboost.kernels.histograms import BUILT, JOB_SIZE, SIBLING, TREE
+from dboost.kernels.histograms import N_BINS, slot_cells
+from dboost.kernels.listing import BUILT, JOB_SIZE, MOST_SLOTS, SIBLING, TREE
 from dboost.kernels.search import new_workspace, search_nodes
+from dboost.kernels.sparse import SECTION
 from dboost.options import MAX_LEAVES
 from dboost.protocol import Histograms, Plan, Planting, Rows
 from dboost.settings import Settings
@@ -32,7 +34,7 @@ from dboost.settings import Settings
 # A reply of this size is still in the cache when it is searched. Each further request costs a
 # pass over the rows' states, so replies grow beyond it only on data that is far larger.
 _CACHED_REPLY = 12 << 20
-_UPDATES_PER_BIN = 3  # what searching a bin costs, in histogram updates
+_UPDATES_PER_BIN = 2  # what searching a bin costs, in histogram updates
 _ALL_NODES = np.empty(0, np.bool_)
 
 
@@ -46,13 +48,17 @@ class Grower:
 
         capacity, n_bins = plan.capacity, plan.binning.n_bins
         budget = Budget(capacity.memory_limit, capacity.n_threads)
-        shape = *plan.cell_shape, int(n_bins.sum())
-        node_bytes = 8 * math.prod(shape)
+        n_planes, n_all = plan.n_planes[0], int(n_bins.sum())
         reply = min(max(_CACHED_REPLY, 16 * plan.n_rows // capacity.n_hosts), budget.reply)
-        self._reply_planes = reply // (8 * shape[2])
-        n_slots = min(budget.kept_histograms // node_bytes, _most_open_nodes(plan))
-        # Only the pages of slots that get used become resident.
-        self._kept = np.empty((n_slots, *shape), np.int64)
+        self._reply_cells = reply // 8
+        # A reply is cut by features first, because each cut by nodes reads all the bins again.
+        self._reply_planes = self._reply_cells // int(np.sort(n_bins)[-SECTION:].sum())
+        node_tables = 8 * plan.n_planes[1] * slot_cells(int(n_bins.max()))
+        span = min(budget.tables // node_tables, MOST_SLOTS // plan.n_channels)
+        self._span = max(span, 1)
+        n_slots = min(budget.kept_histograms // (8 * n_planes * n_all), _most_open_nodes(plan))
+        # Only the pages that get used become resident, and a packed histogram uses few planes.
+        self._kept = aligned_zeros((n_planes, n_slots, n_all), np.int64)
         self._taken = np.empty(n_slots, np.bool_)
         self._workspaces = [
             new_workspace(*plan.cell_shape, int(n_bins.max())) for _ in range(crew.n_threads)
@@ -63,7 +69,7 @@ class Grower:
         plan = self._plan
         forest = Forest(n_folds * plan.n_trees, plan, targets.scales)
         rules = self._rules(targets, settings)
-        features, columns = self._columns.for_stage(targets.stage)
+        columns = self._columns.for_stage(targets.stage)
         planting: Planting | None = Planting(
             targets.stage, n_folds, targets.scales, targets.sampling_threshold, self.finished_record
         )
@@ -74,16 +80,19 @@ class Grower:
         while len(jobs):
             routing, nodes, moves = forest.routing(), forest.nodes, n_searched > 0
             while len(jobs):
-                n_jobs, n_planes = fill_reply(jobs, plan.n_planes, self._reply_planes)
+                n_jobs, n_planes = fill_reply(jobs, plan.n_planes, self._reply_planes, self._span)
                 batch, jobs = jobs[:n_jobs], jobs[n_jobs:]
-                request = Histograms(planting, routing, moves, batch, n_planes, features)
-                built, planting, moves = self._rows.ask(request), None, False
-                built = built if built.flags.carray else built.copy()
-                if n_searched == 0:
-                    describe_roots(batch, built, columns["start"][1], rules, nodes, forest.sums)
-                assign_slots(batch, n_searched, settings.max_depth, nodes, self._taken)
-                allowed = self._columns.allowed(targets.stage, features, batch, nodes)
-                self._search(batch, built, columns, allowed, rules, forest)
+                allowed = self._columns.allowed(targets.stage, columns.features, batch, nodes)
+                for band in columns.bands(self._reply_cells // n_planes):
+                    request = Histograms(planting, routing, moves, batch, n_planes, band.features)
+                    built, planting, moves = self._rows.ask(request), None, False
+                    built = built if built.flags.carray else built.copy()
+                    if band.positions.start == 0:
+                        if n_searched == 0:
+                            n_bins = band.features[0, N_BINS]
+                            describe_roots(batch, built, n_bins, rules, nodes, forest.sums)
+                        assign_slots(batch, n_searched, settings.max_depth, nodes, self._taken)
+                    self._search(batch, built, band, allowed, rules, forest)
             n_searched = len(nodes)
             jobs = self._split(forest, settings, rules)
         if settings.max_leaf_nodes is None:
@@ -124,17 +133,19 @@ class Grower:
         self,
         jobs: Integers,
         built: Integers,
-        columns: Array,
+        band: Band,
         allowed: Array,
         rules: Array,
         forest: Forest,
     ) -> None:
-        n_bins, fields = 2 * len(jobs) * built.shape[1], self._plan.packing.fields
+        n_bins, formats = 2 * len(jobs) * built.shape[1], self._plan.packing.formats
+        if len(allowed):
+            allowed = allowed[:, :, band.positions].copy()
         n_shares = self._crew.shares_for(_UPDATES_PER_BIN * n_bins, len(jobs))
 
         def search(share: int) -> None:
             search_nodes(
-                jobs, share, n_shares, built, fields, self._kept, columns, allowed, rules,
+                jobs, share, n_shares, built, formats, self._kept, band.columns, allowed, rules,
                 forest.nodes, forest.sums, forest.left_sums, forest.sides, self._workspaces[share],
             )  # fmt: skip
 
@@ -156,7 +167,6 @@ class Grower:
 
 
 def _most_open_nodes(plan: Plan) -> int:
-    settings = plan.settings
-    depths = (settings.stage_search or {}).get("max_depth", [settings.max_depth])
-    per_tree = min(1 << (max(depths) - 1), 2 * (settings.max_leaf_nodes or MAX_LEAVES), plan.n_rows)
+    settings, widest_level = plan.settings, 1 << (plan.greatest_depth - 1)
+    per_tree = min(widest_level, 2 * (settings.max_leaf_nodes or MAX_LEAVES), plan.n_rows)
     return per_tree * plan.n_trees * (settings.stage_folds if settings.stage_search else 1)

@@ -52,28 +52,22 @@ class Binner:
         self._scratch = scratch_for(max(map(len, binning.thresholds)))
 
     def bins(self, columns: Sequence[Array | Sparse]) -> Bins:
-        bins = np.empty((len(columns[0]), len(columns)), self._dtype)
-        if any(isinstance(column, Sparse) for column in columns):
-            bins[:] = self._bins_of_zero
-        flat = bins.reshape(-1)
-        for index, (column, edges) in enumerate(zip(columns, self._edges, strict=True)):
+        """[features, rows]"""
+        bins = np.empty((len(columns), len(columns[0])), self._dtype)
+        for column, edges, own in zip(columns, self._edges, bins, strict=True):
             if edges is None:
-                bins[:, index] = np.fmax(np.add(cast(Array, column), 1), 0)
+                own[:] = np.fmax(np.add(cast(Array, column), 1), 0)
             elif isinstance(column, Sparse):
                 placed = np.empty(len(column.values), self._dtype)
-                self._place(column.values, edges, placed, 1)
-                bins[:, index][column.places] = placed
+                self._place(column.values, edges, placed)
+                own[:] = 1 + edges.searchsorted(0)
+                own[column.places] = placed
             else:
-                self._place(column, edges, flat[index:], len(columns))
+                self._place(column, edges, own)
         return bins
 
-    def _place(self, values: Array, edges: Floats, bins: Bins, stride: int) -> None:
-        place_numbers(frozen(as_floats(values)), edges, bins, stride, self._scratch)
-
-    @cached_property
-    def _bins_of_zero(self) -> Bins:
-        bins = [0 if edges is None else 1 + edges.searchsorted(0) for edges in self._edges]
-        return np.array(bins, self._dtype)
+    def _place(self, values: Array, edges: Floats, bins: Bins) -> None:
+        place_numbers(frozen(as_floats(values)), edges, bins, self._scratch)
 
 
 def thresholds_in(gaps: Iterable[Gaps]) -> Iterator[Floats]:

@@ -37,7 +37,7 @@ class Recipe:
 class Block:
     """Some rows of a part. Its arrays are contiguous, writable, and not shared with the source."""
 
-    bins: Bins  # [rows, features]
+    bins: Bins  # [features, rows]
     target: Floats  # values, or indices into the labels of a text target
     weight: Floats | None
     offset: Floats | None

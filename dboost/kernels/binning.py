@@ -1,4 +1,4 @@
-"""Writing one column's bins into a row-major matrix.
+"""Finding the bins of a column of numbers.
 
 A binary search costs eight dependent loads a value. Instead a rising function maps the value to
 a cell of a grid so fine that few cells hold a threshold, and only values in those are compared.
@@ -40,10 +40,8 @@ def _offset(value: Any, middle: Any, knee: Any, reach: Any, shift: Any) -> Any:
 
 
 @bare_kernel
-def place_numbers(
-    values: Array, thresholds: Floats, bins: Array, stride: int, scratch: Array
-) -> None:
-    """`bins[row * stride]` becomes 1 + the count of thresholds below the value, or 0 for NaN.
+def place_numbers(values: Array, thresholds: Floats, bins: Array, scratch: Array) -> None:
+    """`bins[row]` becomes 1 + the count of thresholds below the value, or 0 for NaN.
 
     `thresholds` rise, and end with an added infinity.
     """
@@ -69,7 +67,7 @@ def place_numbers(
     while n >> depth:
         depth += 1
     for start in range(0, len(values), _TILE):
-        tile, placed = values[start : start + _TILE], bins[start * stride :]
+        tile, placed = values[start : start + _TILE], bins[start:]
         for row in range(unsigned(len(tile))):
             value = np.float64(tile[row])
             cell = half + 1 + _offset(value, middle, knee, reach, shift)
@@ -77,7 +75,7 @@ def place_numbers(
         n_unsure = unsigned(0)
         for row in range(unsigned(len(tile))):
             entry = unsigned(grid[cells[row]])
-            placed[row * unsigned(stride)] = entry >> one
+            placed[row] = entry >> one
             unsure[n_unsure] = row
             n_unsure += entry & one
         for index in range(n_unsure):
@@ -93,4 +91,4 @@ def place_numbers(
                     probe = below + (one << unsigned(level)) - one
                     probe = probe if probe < unsigned(n) else unsigned(n)
                     below += unsigned(thresholds[probe] < value) << unsigned(level)
-            placed[row * unsigned(stride)] = below + one
+            placed[row] = below + one

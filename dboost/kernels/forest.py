@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from dboost.arrays import Array, Flags, Integers
-from dboost.kernels.gains import NEWTON, leaf_value
-from dboost.kernels.histograms import BUILT, IS_PACKED, PLANE, SIBLING, TREE
+from dboost.kernels.gains import NEWTON, leaf_value, node_score
 from dboost.kernels.jit import bare_kernel, bare_step, kernel
+from dboost.kernels.listing import BUILT, IS_PACKED, PLANE, SIBLING, TREE
 from dboost.kernels.packing import CHUNK, COUNT, GRADIENT, HESSIAN
 
 NODE = np.dtype(
@@ -16,6 +16,7 @@ NODE = np.dtype(
         ("tree", np.int64),
         ("parent", np.int64),
         ("depth", np.int64),
+        ("round", np.int64),  # of splits that made it; best first, it can exceed the depth
         ("count", np.int64),
         ("hessian", np.int64),
         ("value", np.float64),  # of a voting tree, the class
@@ -24,13 +25,14 @@ NODE = np.dtype(
         ("open", np.int64),  # whether the size limits let it be split
         ("slot", np.int64),  # where its histogram is kept, or -1
         ("is_packed", np.int64),  # whether that histogram holds words; see `IS_PACKED`
+        ("is_idle", np.int64),  # whether no histogram is built from its rows
         ("number", np.int64),
         ("own_score", np.float64),  # as a leaf
         ("score", np.float64),  # these describe its best split; feature is -1 if it has none
         ("gain", np.float64),
         ("feature", np.int64),
         ("monotone", np.int64),
-        ("threshold_bin", np.int64),
+        ("threshold_bin", np.int64),  # 0 at a categorical split
         ("missing_left", np.int64),
         ("left", np.int64),  # 0 until the split is made
     ]
@@ -38,9 +40,10 @@ NODE = np.dtype(
 
 
 @bare_step
-def _describe(node: Any, sums: Integers, rules: Any) -> None:
+def _describe(nodes: Array, index: int, all_sums: Integers, rules: Any) -> None:
     """Fill in what follows from a new node's sums, depth and bounds."""
-    node.count, node.hessian, leading = 0, 0, 0
+    node, sums = nodes[index], all_sums[index]
+    node.number, node.count, node.hessian, leading = index, 0, 0, 0
     for channel in range(len(sums)):
         node.count += sums[channel, COUNT]
         node.hessian += sums[channel, HESSIAN]
@@ -51,6 +54,8 @@ def _describe(node: Any, sums: Integers, rules: Any) -> None:
         gradient = sums[0, GRADIENT] * rules.gradient_unit
         hessian = node.hessian * rules.hessian_unit
         node.value = leaf_value(gradient, hessian, rules, node.lower, node.upper)
+    node.own_score = node_score(sums, node, rules)
+    node.score = node.own_score + rules.min_split_gain
     enough = max(rules.min_samples_split, 2 * rules.min_samples_leaf)
     node.open = node.depth < rules.max_depth and node.count >= enough
     node.is_packed = node.depth > 0 and node.count <= CHUNK
@@ -72,12 +77,12 @@ def describe_roots(
                     sums[root, channel, kind] += built[plane, cell]
         node = nodes[root]
         node.tree, node.parent, node.depth, node.lower, node.upper = root, -1, 0, -np.inf, np.inf
-        _describe(node, sums[root], rules[0])
+        _describe(nodes, root, sums, rules[0])
 
 
 @bare_step
 def _list_job(nodes: Array, built: int, sibling: int, job: Integers) -> None:
-    job[BUILT], job[SIBLING] = built, sibling
+    job[BUILT], job[SIBLING], nodes[built].is_idle = built, sibling, 0
     job[TREE], job[IS_PACKED] = nodes[built].tree, nodes[built].is_packed
 
 
@@ -121,7 +126,8 @@ def split_nodes(
             node = nodes[child]
             node.tree, node.parent, node.depth = parent.tree, index, parent.depth + 1
             node.lower, node.upper = parent.lower, parent.upper
-            _describe(node, sums[child], rules[0])
+            node.round, node.is_idle = nodes[n_nodes - 1].round + 1, 1
+            _describe(nodes, child, sums, rules[0])
         if parent.monotone:
             low, high = (left, left + 1) if parent.monotone > 0 else (left + 1, left)
             nodes[low].upper = nodes[high].lower = (nodes[low].value + nodes[high].value) / 2
@@ -141,11 +147,16 @@ def split_nodes(
 
 
 @bare_kernel
-def fill_reply(jobs: Integers, n_planes: tuple[int, int], room: int) -> tuple[int, int]:
-    """Give planes to the first jobs, and count both. `n_planes` is (unpacked, packed)."""
-    end = 0
+def fill_reply(jobs: Integers, n_planes: tuple[int, int], room: int, span: int) -> tuple[int, int]:
+    """Give planes to the first jobs, and count both. `n_planes` is (unpacked, packed).
+
+    They take at most `room` planes, and those of one tree lie within `span` nodes.
+    """
+    end = low = 0
     for job in range(len(jobs)):
-        if job and end + n_planes[jobs[job, IS_PACKED]] > room:
+        if job == 0 or jobs[job, TREE] != jobs[job - 1, TREE]:
+            low = jobs[job, BUILT]
+        if job and (end + n_planes[jobs[job, IS_PACKED]] > room or jobs[job, BUILT] >= low + span):
             return job, end
         jobs[job, PLANE] = end
         end += n_planes[jobs[job, IS_PACKED]]

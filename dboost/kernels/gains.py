@@ -7,7 +7,7 @@ import numpy as np
 from dboost.arrays import Floats, Integers
 from dboost.kernels.hashing import draw
 from dboost.kernels.jit import bare_step, unsigned
-from dboost.kernels.packing import GRADIENT, HESSIAN
+from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN, MASK, SHIFT
 
 NEWTON, LEAST_ERROR, GINI = 0, 1, 2
 
@@ -66,6 +66,50 @@ def node_score(sums: Integers, node: Any, rules: Any) -> Any:
 
 
 @bare_step
+def _as_fraction(left: float, right: float, below: float, above: float) -> Any:
+    """The score of a cut with these gradients and curvatures, before the division."""
+    return left * left * above + right * right * below, below * above
+
+
+@bare_step
+def may_improve(
+    gradients: Integers,
+    hessians: Integers,
+    counts: Integers,
+    fields: Integers,
+    total: int,
+    node: Any,
+    rules: Any,
+) -> Any:
+    """Whether a cut of these running sums could beat the node's best. Most columns end here.
+
+    It leaves out the rules that only lower a score, and needs no division and no stores.
+    """
+    floor = node.own_score + rules.min_split_gain
+    lead = max(np.sqrt(max(node.score - floor, 0.0)) - rules.noise, 0.0)
+    bar = floor + lead * lead if rules.noise > 0 else node.score
+    gradient_unit, hessian_unit = rules.gradient_unit, rules.hessian_unit
+    gradient_shift, hessian_shift = fields[GRADIENT, SHIFT], fields[HESSIAN, SHIFT]
+    hessian_mask, count_mask = fields[HESSIAN, MASK], fields[COUNT, MASK]
+    all_gradients, all_hessians = total * gradient_unit, node.hessian * hessian_unit
+    reg_lambda, span = rules.reg_lambda, unsigned(node.count - 2 * rules.min_samples_leaf)
+    found, n_rest = False, counts[0] & count_mask
+    for side in range(1 + (n_rest > 0)):
+        less_gradient = (gradients[0] >> gradient_shift) * side
+        less_hessian = (hessians[0] >> hessian_shift & hessian_mask) * side
+        fewest = rules.min_samples_leaf + n_rest * side
+        for cut in range(len(gradients)):
+            gradient = ((gradients[cut] >> gradient_shift) - less_gradient) * gradient_unit
+            hessian = (
+                (hessians[cut] >> hessian_shift & hessian_mask) - less_hessian
+            ) * hessian_unit
+            below, above = hessian + reg_lambda, all_hessians - hessian + reg_lambda
+            top, bottom = _as_fraction(gradient, all_gradients - gradient, below, above)
+            found |= (top > bar * bottom) & (unsigned((counts[cut] & count_mask) - fewest) <= span)
+    return found
+
+
+@bare_step
 def newton_scores(
     gradients: Integers, hessians: Integers, less: Any, total: Any, rules: Any, scores: Floats
 ) -> None:
@@ -78,9 +122,9 @@ def newton_scores(
         other = total[1] - hessian
         left = max(abs(gradient) - reg_alpha, 0.0)
         right = max(abs(total[0] - gradient) - reg_alpha, 0.0)
-        below, above = hessian + reg_lambda, other + reg_lambda
-        score = (left * left * above + right * right * below) / (below * above)
-        scores[cut] = score if (min(hessian, other) >= least) & (below * above > 0) else 0.0
+        top, bottom = _as_fraction(left, right, hessian + reg_lambda, other + reg_lambda)
+        score = top / bottom
+        scores[cut] = score if (min(hessian, other) >= least) & (bottom > 0) else 0.0
 
 
 @bare_step
@@ -109,7 +153,6 @@ def bound_scores(
 @bare_step
 def vote_scores(
     running: Integers,
-    start: int,
     first: int,
     rest_left: bool,
     sums: Integers,
@@ -122,7 +165,7 @@ def vote_scores(
         for side in range(2):
             total, largest, squares = 0.0, 0.0, 0.0
             for channel in range(len(sums)):
-                cells = running[channel, GRADIENT, start:]
+                cells = running[channel, GRADIENT]
                 left = cells[unsigned(first + cut)] - (0 if rest_left else cells[0])
                 weight = (sums[channel, GRADIENT] - left if side else left) * rules.gradient_unit
                 total, largest = total + weight, max(largest, weight)

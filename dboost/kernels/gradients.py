@@ -108,6 +108,8 @@ def list_drawn(excluded: Array, n_drawn: int) -> Integers:
 
 
 @bare_kernel
-def plant(excluded: Array, root: int, states: Array) -> None:
-    for row in range(len(states)):
-        states[row] = 2 * root + (excluded[row] != 0)
+def take_columns(source: Array, drawn: Integers, target: Array) -> None:
+    for line in range(len(source)):
+        values, taken = source[line], target[line]
+        for index in range(len(drawn)):
+            taken[index] = values[unsigned(drawn[index])]

@@ -4,7 +4,9 @@ One add then updates several sums. The fields have room for a chunk of rows, aft
 taken apart and added to sums of full width.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,15 +23,25 @@ _CHUNK_BITS = CHUNK.bit_length()
 _ONE = int(np.float64(1).view(np.int64))
 
 
-class Packing(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Packing:
     gradient_bits: int  # the most that one row may take
     hessian_bits: int
     dithers: bool  # whether to round up or down by a hash, which keeps short fields unbiased
     fields: Integers  # [kinds, 3]
 
-    @property
+    @cached_property
     def n_words(self) -> int:
         return int(self.fields[COUNT, WORD]) + 1
+
+    def n_planes(self, n_channels: int) -> tuple[int, int]:
+        """Of a node's histogram: (unpacked, packed)."""
+        return n_channels * len(self.fields), n_channels * self.n_words
+
+    @cached_property
+    def formats(self) -> Integers:
+        """The fields of planes that are taken as they are, and those of packed words."""
+        return np.array([[_field(kind, 0) for kind in range(len(self.fields))], self.fields])
 
 
 def _field(word: int, shift: int, row_bits: int | None = None) -> list[int]:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dboost.arrays import Array, Integers, Words
-from dboost.kernels.gains import node_score
-from dboost.kernels.histograms import BUILT, IS_PACKED, PLANE, SIBLING
+from dboost.arrays import Array, Integers, Words, aligned_zeros
+from dboost.kernels.gains import NEWTON, may_improve
+from dboost.kernels.intrinsics import ACCUMULATED, accumulate
 from dboost.kernels.jit import bare_kernel, bare_step
-from dboost.kernels.packing import COUNT, MASK, SHIFT, WORD
+from dboost.kernels.listing import BUILT, IS_PACKED, PLANE, SIBLING
+from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN, MASK, SHIFT, WORD
 from dboost.kernels.splits import search_column
 
 # The features open to a tree, and one more entry that holds where the last one ends.
@@ -19,44 +20,49 @@ COLUMN = np.dtype(
     [("feature", np.int64), ("start", np.int64), ("categorical", np.int64), ("monotone", np.int64)]
 )
 
-
-_OWN, _OTHER, _UNPACKED = 1, 2, 3  # spare columns; `search_column` has the first
+_OWN, _OTHER = 0, 1  # slots for the columns of histograms that are not kept
 
 
 def new_workspace(n_channels: int, n_kinds: int, most_bins: int) -> tuple[Array, ...]:
-    """One thread's space for `search_nodes`: spare columns, lists of bins, and scores."""
-    columns = np.empty((4, n_channels, n_kinds, most_bins), np.int64)
-    return columns, np.empty((3, most_bins), np.int64), np.empty((2, most_bins))
+    """One thread's space for `search_nodes`.
+
+    Two unpacked columns, lists of bins, scores, and two slots that are laid out as the kept ones.
+    """
+    n = -(-most_bins // ACCUMULATED) * ACCUMULATED
+    shapes = (2, n_channels, n_kinds, n), (3, n), (2, n), (n_channels * n_kinds, 2, n)
+    return tuple(map(aligned_zeros, shapes, (np.int64, np.int64, np.float64, np.int64)))
 
 
 @bare_step
 def _take(source: Integers, is_running: bool, target: Integers) -> None:
-    if is_running:
-        total = 0
-        for cell in range(len(source)):
-            total += source[cell]
-            target[cell] = total
-    else:
-        for cell in range(len(source)):
-            target[cell] = source[cell]
+    n_whole, total = len(source) // ACCUMULATED * ACCUMULATED * is_running, 0
+    for cell in range(0, n_whole, ACCUMULATED):
+        total = accumulate(source, target, cell, total)
+    source, target = source[n_whole:], target[n_whole:]
+    for cell in range(len(source)):
+        total = source[cell] + (total if is_running else 0)
+        target[cell] = total
 
 
 @bare_step
-def _subtract(parent: Integers, child: Integers, is_in_place: bool, target: Integers) -> None:
+def _subtract(
+    parent: Integers, child: Integers, field: Integers, is_in_place: bool, target: Integers
+) -> None:
+    shift, mask = field[SHIFT], field[MASK]
     if is_in_place:  # a loop that cannot rule out an overlap does not vectorise
         for cell in range(len(parent)):
-            parent[cell] -= child[cell]
+            parent[cell] -= child[cell] >> shift & mask
     else:
         for cell in range(len(parent)):
-            target[cell] = parent[cell] - child[cell]
+            target[cell] = parent[cell] - (child[cell] >> shift & mask)
 
 
 @bare_step
-def _unpack(words: Integers, start: int, n_bins: int, fields: Integers, sums: Integers) -> None:
+def _unpack(slots: Integers, slot: int, start: int, n_bins: int, fields: Any, sums: Any) -> None:
     for channel in range(len(sums)):
         for kind in range(len(fields)):
-            source, target = words[channel, fields[kind, WORD], start:], sums[channel, kind]
-            shift, mask = fields[kind, SHIFT], fields[kind, MASK]
+            source = slots[channel * len(fields) + fields[kind, WORD], slot, start:]
+            target, shift, mask = sums[channel, kind], fields[kind, SHIFT], fields[kind, MASK]
             for cell in range(n_bins):
                 target[cell] = source[cell] >> shift & mask
 
@@ -67,7 +73,7 @@ def search_nodes(
     share: int,
     n_shares: int,
     built: Integers,
-    fields: Integers,
+    formats: Integers,
     kept: Integers,
     columns: Array,
     allowed: Array,
@@ -78,50 +84,58 @@ def search_nodes(
     sides: Words,
     space: Any,
 ) -> None:
-    """Search the nodes of `jobs`, whose histograms are in `built`, and their siblings.
+    """Search some columns of the nodes of `jobs`, whose histograms are `built`, and their siblings.
 
-    A sibling's histogram comes from the parent's, in place in `kept`, and is packed if that was.
-    `allowed` is [jobs, 2, columns], or empty for all. Work goes a column at a time, so that each
-    is still in the cache when it is searched.
+    A sibling's histogram comes from the parent's, in place in `kept[planes, slots, bins]`, and is
+    packed if that was. `allowed` is [jobs, 2, columns], or empty for all. Work goes a column at a
+    time, so that each is still in the cache when it is searched.
     """
-    rules, spare, n_channels = all_rules[0], space[0], sums.shape[1]
+    rules, spare, unpacked = all_rules[0], space[3], space[0][1]
+    n_channels, n_kinds, n_words = sums.shape[1], sums.shape[2], formats[1, COUNT, WORD] + 1
     for place in range(share, len(jobs), n_shares):
         job = jobs[place]
         members = job[BUILT : SIBLING + (job[SIBLING] >= 0)]
-        for index in members:
-            node = nodes[index]
-            node.number, node.own_score = index, node_score(sums[index], node, rules)
-            node.score = node.own_score + rules.min_split_gain
-        slot, sibling = nodes[members[0]].slot, nodes[members[-1]]
-        n_planes = fields[COUNT, WORD] + 1 if job[IS_PACKED] else len(fields)
+        own_slot, sibling = nodes[members[0]].slot, nodes[members[-1]]
+        n_planes = n_words if job[IS_PACKED] else n_kinds
         keeps_sibling = sibling.depth + 1 < rules.max_depth
         for position in range(len(columns) - 1):
             column, start = columns[position], columns[position].start
-            stop = columns[position + 1].start
-            own, first = (kept[slot], start) if slot >= 0 else (spare[_OWN], 0)
+            n_bins, offset = columns[position + 1].start - start, start - columns[0].start
+            slots, slot, first = (kept, own_slot, start) if own_slot >= 0 else (spare, _OWN, 0)
             for channel in range(n_channels):
                 for plane in range(n_planes):
-                    source = built[job[PLANE] + channel * n_planes + plane, start:stop]
-                    _take(source, not column.categorical, own[channel, plane, first:])
-            histogram, origin = own, first
+                    source = built[
+                        job[PLANE] + channel * n_planes + plane, offset : offset + n_bins
+                    ]
+                    target = slots[channel * n_kinds + plane, slot, first:]
+                    _take(source, not column.categorical, target)
             for member in range(len(members)):
                 index = members[member]
+                node = nodes[index]
                 if member:
-                    child, at = (own, first) if sibling.is_packed else (histogram, origin)
-                    for channel in range(n_channels):
-                        for plane in range(n_planes if sibling.is_packed else len(fields)):
+                    fields = formats[job[IS_PACKED] - node.is_packed]
+                    for channel in range(0, n_channels * n_kinds, n_kinds):
+                        for plane in range(n_words if node.is_packed else n_kinds):
                             _subtract(
-                                kept[sibling.slot, channel, plane, start:stop],
-                                child[channel, plane, at:], keeps_sibling,
-                                spare[_OTHER, channel, plane],
+                                kept[channel + plane, node.slot, start : start + n_bins],
+                                slots[channel + fields[plane, WORD], slot, first:],
+                                fields[plane], keeps_sibling, spare[channel + plane, _OTHER],
                             )  # fmt: skip
-                    histogram = kept[sibling.slot] if keeps_sibling else spare[_OTHER]
-                    origin = start if keeps_sibling else 0
-                if nodes[index].is_packed:
-                    _unpack(histogram, origin, stop - start, fields, spare[_UNPACKED])
-                    histogram, origin = spare[_UNPACKED], 0
-                if nodes[index].open and (len(allowed) == 0 or allowed[place, member, position]):
-                    search_column(
-                        histogram, origin, stop - start, column, sums[index], nodes[index], rules,
-                        space, left_sums[index], sides[index],
-                    )  # fmt: skip
+                    slots, slot, first = (
+                        (kept, node.slot, start) if keeps_sibling else (spare, _OTHER, 0)
+                    )
+                if not node.open or (len(allowed) and not allowed[place, member, position]):
+                    continue
+                fields = formats[node.is_packed]
+                if rules.criterion == NEWTON and not column.categorical:
+                    gradients = slots[fields[GRADIENT, WORD], slot, first : first + n_bins]
+                    hessians = slots[fields[HESSIAN, WORD], slot, first:]
+                    counts = slots[fields[COUNT, WORD], slot, first:]
+                    total = sums[index, 0, GRADIENT]
+                    if not may_improve(gradients, hessians, counts, fields, total, node, rules):
+                        continue
+                _unpack(slots, slot, first, n_bins, fields, unpacked)
+                search_column(
+                    unpacked, n_bins, column, sums[index], node, rules, space, left_sums[index],
+                    sides[index],
+                )  # fmt: skip

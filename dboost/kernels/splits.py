@@ -63,14 +63,14 @@ def _sort(keys: Integers, spare: Integers) -> None:
 
 @bare_step
 def _order_categories(
-    histogram: Integers, start: int, sums: Integers, node: Any, rules: Any, order: Any, spare: Any
+    histogram: Integers, sums: Integers, node: Any, rules: Any, order: Any, spare: Any
 ) -> None:
     """Sort categories by their mean gradient, or by their share of the node's leading class."""
     lead = 0 if rules.criterion == NEWTON else int(node.value)
     mean = sums[lead, GRADIENT] / max(node.hessian, 1)
     lent = rules.category_smoothing * node.hessian / node.count
     for index in range(len(order)):
-        cell = start + order[index]
+        cell = order[index]
         hessian = 0
         for channel in range(len(sums)):
             hessian += histogram[channel, HESSIAN, cell]
@@ -84,20 +84,20 @@ def _order_categories(
 
 @bare_step
 def _line_up_categories(
-    histogram: Integers, start: int, n_bins: int, sums: Integers, node: Any, rules: Any, space: Any
+    histogram: Integers, n_bins: int, sums: Integers, node: Any, rules: Any, space: Any
 ) -> Any:
     """Put the sorted categories' running sums in the first spare column; return their length."""
     running, order, n = space[0][0], space[1][0], 0
     for cell in range(1, n_bins):
         count = 0
         for channel in range(len(sums)):
-            count += histogram[channel, COUNT, unsigned(start + cell)]
+            count += histogram[channel, COUNT, cell]
         order[unsigned(n)] = cell
         n += count >= rules.min_category_rows
-    _order_categories(histogram, start, sums, node, rules, order[:n], space[1][1])
+    _order_categories(histogram, sums, node, rules, order[:n], space[1][1])
     for channel in range(len(sums)):
         for kind in range(sums.shape[1]):
-            cells, total = histogram[channel, kind, start:], sums[channel, kind]
+            cells, total = histogram[channel, kind], sums[channel, kind]
             for index in range(n, 0, -1):
                 running[channel, kind, unsigned(index)] = total
                 total -= cells[unsigned(order[unsigned(index - 1)])]
@@ -108,7 +108,6 @@ def _line_up_categories(
 @bare_step
 def _best_cut(
     running: Integers,
-    start: int,
     n: int,
     column: Any,
     sums: Integers,
@@ -120,14 +119,14 @@ def _best_cut(
 
     The rest is tried on both sides.
     """
-    counts = running[0, COUNT, start : start + n]
+    counts = running[0, COUNT, :n]
     if len(sums) > 1:
         counts = space[1][2, :n]
         for cut in range(n):
             counts[cut] = 0
             for channel in range(len(sums)):
-                counts[cut] += running[channel, COUNT, start + cut]
-    gradients, hessians = running[0, GRADIENT, start:], running[0, HESSIAN, start:]
+                counts[cut] += running[channel, COUNT, cut]
+    gradients, hessians = running[0, GRADIENT], running[0, HESSIAN]
     total = sums[0, GRADIENT] * rules.gradient_unit, node.hessian * rules.hessian_unit
     cost = rules.category_cost * max(n - 3, 0) * column.categorical
     n_rest, best, goes_left = counts[0], 0, False
@@ -143,7 +142,7 @@ def _best_cut(
             if column.monotone or node.lower > -np.inf or node.upper < np.inf:
                 bound_scores(*from_first, node, column.monotone)
         else:
-            vote_scores(running, start, first, side == 1, sums, rules, scores)
+            vote_scores(running, first, side == 1, sums, rules, scores)
         ranked = scores
         if rules.noise > 0:
             ranked = space[2][1, : len(scores)]
@@ -162,7 +161,7 @@ def _best_cut(
         # Nothing was seen to learn from, so missing values will follow the greater weight.
         weight = 0
         for channel in range(len(sums)):
-            weight += running[channel, HESSIAN, start + best]
+            weight += running[channel, HESSIAN, best]
         goes_left = weight > node.hessian - weight
     elif best and not column.categorical and counts[best] == node.count:
         best = n - 1
@@ -172,7 +171,6 @@ def _best_cut(
 @bare_step
 def search_column(
     histogram: Integers,
-    start: int,
     n_bins: int,
     column: Any,
     sums: Integers,
@@ -185,19 +183,20 @@ def search_column(
     """Keep this column's best split, with its sums and bits, if it beats the node's best so far."""
     running, n = histogram, n_bins
     if column.categorical:
-        n = _line_up_categories(histogram, start, n_bins, sums, node, rules, space)
-        running, start = space[0][0], 0
-    cut, rest_left = _best_cut(running, start, n, column, sums, node, rules, space)
+        n = _line_up_categories(histogram, n_bins, sums, node, rules, space)
+        running = space[0][0]
+    cut, rest_left = _best_cut(running, n, column, sums, node, rules, space)
     if cut == 0:
         return
     # The rest always goes right of a categorical split, so that its left side is a plain set.
     is_mirrored = rest_left and column.categorical == 1
     for channel in range(len(sums)):
         for kind in range(sums.shape[1]):
-            cells = running[channel, kind, start:]
+            cells = running[channel, kind]
             left = cells[cut] - (0 if rest_left else cells[0])
             left_sums[channel, kind] = sums[channel, kind] - left if is_mirrored else left
-    node.feature, node.monotone, node.threshold_bin = column.feature, column.monotone, cut
+    node.feature, node.monotone = column.feature, column.monotone
+    node.threshold_bin = 0 if column.categorical else cut
     node.missing_left = rest_left and not is_mirrored
     for word in range((n_bins + 63) // 64):
         n_low = 0 if column.categorical else min(max(cut + 1 - 64 * word, 0), 64)

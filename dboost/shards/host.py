@@ -72,14 +72,13 @@ class ShardHost:
             for fixed, scores in cut_into_shards(blocks, shard_rows, replayed, self._store):
                 sparse = None
                 if not part.validation:
-                    sparse = list_if_sparse(
-                        fixed.open()["bins"], recipe.binning.n_bins, self._store
-                    )
+                    n_rows, n_bins = fixed.fields["target"][0][0], recipe.binning.n_bins
+                    sparse = list_if_sparse(fixed.open()["bins"], n_rows, n_bins, self._store)
                 shards.append(shard := Shard(part.id, part.validation, fixed, sparse, self._store))
                 if self._run and self._takes_part(shard, self._run[0]):
                     shard.begin(self._run[0], self._run[1].intercept)
                     if scores:
-                        np.concatenate(scores, out=shard.open()["scores"].T)
+                        np.concatenate(scores, axis=1, out=shard.open()["scores"])
         except BaseException:
             for shard in shards:
                 shard.free()
@@ -101,7 +100,7 @@ class ShardHost:
         for shards in self._parts.values():
             for shard in shards:
                 shard.end()
-        self._run = plan, ensemble, HistogramBuilder(plan, self._crew, self._budget.reply)
+        self._run = plan, ensemble, HistogramBuilder(plan, self._crew, self._budget)
         self._stages = list(ensemble.stages)
         self._over(self._shards(plan), plan, lambda shard: shard.begin(plan, ensemble.intercept))
 

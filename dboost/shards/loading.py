@@ -8,16 +8,16 @@ from dboost.arrays import Array
 from dboost.data.blocks import Block
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
-from dboost.shards.shard import Arrays
+from dboost.shards.shard import Arrays, bins_field
 from dboost.shards.store import Slab, Store
 
-# Beside its bins: target, key, score, gradient pair, state, role, and two entries of scratch.
-_BYTES_PER_ROW = 60
+# Beside its bins: target, key, score, gradient pair, state, role, and an entry of a list.
+BYTES_PER_ROW = 60
 _FIXED = ("bins", "target", "keys", "weight", "offset")
 
 
 def rows_per_shard(n_rows: int, bin_bytes: int, shard_bytes: int) -> int:
-    most = max(shard_bytes // (bin_bytes + _BYTES_PER_ROW), 1)
+    most = max(shard_bytes // (bin_bytes + BYTES_PER_ROW), 1)
     n_shards = -(-n_rows // most)
     return -(-n_rows // n_shards)
 
@@ -36,13 +36,15 @@ def cut_into_shards(
             if block.offset is not None:
                 scores += block.offset
             predictor.add_scores(block.values(), scores)
-            columns["scores"] = scores.T
+            columns["scores"] = scores
         start, n_rows, groups = 0, len(block.target), block.group_starts
         while start < n_rows:
             stop = min(start + shard_rows - n_held, n_rows)
             if groups is not None:
                 stop = int(groups[np.searchsorted(groups, stop)])
-            piece = {name: rows[start:stop] for name, rows in columns.items() if rows is not None}
+            piece = {
+                name: rows[..., start:stop] for name, rows in columns.items() if rows is not None
+            }
             if groups is not None:
                 piece["group_starts"] = groups[(groups >= start) & (groups < stop)] - start + n_held
             pieces.append(piece)
@@ -59,12 +61,13 @@ def _joined(pieces: list[Arrays], n_rows: int, store: Store) -> tuple[Slab, list
     scores = columns.pop("scores", [])
     if "group_starts" in columns:
         columns["group_starts"].append(np.array([n_rows]))
+    bins = columns.pop("bins")
     slab = store.allocate(
-        {
-            name: ((sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
-            for name, arrays in columns.items()
-        }
+        {"bins": bins_field(bins[0], n_rows)}
+        | {name: ((sum(map(len, arrays)),), arrays[0].dtype) for name, arrays in columns.items()}
     )
-    for name, array in slab.open().items():
-        np.concatenate(columns[name], out=array)
+    joined = slab.open()
+    np.concatenate(bins, axis=1, out=joined["bins"][:, :n_rows])
+    for name, arrays in columns.items():
+        np.concatenate(arrays, out=joined[name])
     return slab, scores

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from dboost.kernels.gradients import draw_rows, list_drawn, plant
+from dboost.kernels.gradients import draw_rows, list_drawn, take_columns
 from dboost.kernels.hashing import salt, uniform
 from dboost.kernels.packing import pack
+from dboost.kernels.routing import plant
 from dboost.protocol import Plan, Planting
-from dboost.shards.shard import Arrays, Shard, targets_of
+from dboost.shards.shard import Arrays, Position, Shard, bins_field, targets_of
 
 # A sample this small is copied together, so that the other rows are not read at every level.
 _COMPACTED_SHARE = 0.5
@@ -20,8 +21,7 @@ def plant_shard(shard: Shard, planting: Planting, plan: Plan) -> None:
         for tree in range(plan.n_trees):
             _pack(shard.open_learning_rows(), tree, planting, plan)
         shard.packed_for_stage = planting.stage
-    shard.n_growing = planting.n_folds * plan.n_trees
-    shard.steps_to_leaves = None if shard.is_sampled else 1
+    shard.position = Position.UNKNOWN if shard.is_sampled else Position.GROWING
 
     for fold in range(planting.n_folds):
         arrays = shard.open_learning_rows()
@@ -30,7 +30,7 @@ def plant_shard(shard: Shard, planting: Planting, plan: Plan) -> None:
             draws = uniform(arrays["keys"], salt(settings.random_state, "stage folds"))
             excluded = excluded | ((draws * planting.n_folds).astype(np.uint8) == fold)
         for tree in range(fold * plan.n_trees, (fold + 1) * plan.n_trees):
-            plant(excluded, tree, shard.open_learning_rows()["states"][tree])
+            plant(excluded, tree, shard.open_learning_rows()["states"][tree, : len(excluded)])
 
 
 def _pack(arrays: Arrays, tree: int, planting: Planting, plan: Plan) -> None:
@@ -57,9 +57,9 @@ def _draw(shard: Shard, planting: Planting, plan: Plan) -> None:
     shard.new_sample(
         n_drawn,
         {
-            "bins": ((room, arrays["bins"].shape[1]), arrays["bins"].dtype),
+            "bins": bins_field(arrays["bins"], room),
             "pairs": ((plan.n_trees, 2, room), np.float64),
-            "states": ((len(arrays["states"]), room), np.uint32),
+            "states": ((len(arrays["states"]), room), arrays["states"].dtype),
             "target": ((room,), np.float64),
             "keys": ((room,), np.uint64),
             "excluded": ((room,), np.uint8),
@@ -67,13 +67,12 @@ def _draw(shard: Shard, planting: Planting, plan: Plan) -> None:
     )
     sample = shard.open_learning_rows()
     sample["excluded"][:] = 0
-    copies = [(arrays["bins"], sample["bins"])]
-    for pairs, copy in zip(arrays["pairs"], sample["pairs"], strict=True):
-        copies += zip(pairs, copy[:, :n_drawn], strict=True)
-    if plan.votes:
-        copies.append((targets_of(arrays), sample["target"]))
-    if settings.stage_search or plan.packing.dithers:
-        copies.append((arrays["keys"], sample["keys"]))
     drawn = list_drawn(arrays["excluded"], n_drawn)
+    take_columns(arrays["bins"], drawn, sample["bins"])
+    copies = list(zip(arrays["pairs"], sample["pairs"], strict=True))
+    if plan.votes:
+        copies.append((targets_of(arrays)[None], sample["target"][None]))
+    if settings.stage_search or plan.packing.dithers:
+        copies.append((arrays["keys"][None], sample["keys"][None]))
     for source, target in copies:
-        np.take(source, drawn, axis=0, out=target, mode="clip")  # "raise" would buffer the copy
+        take_columns(source.view(np.int64), drawn, target.view(np.int64))

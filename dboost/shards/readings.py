@@ -9,7 +9,7 @@ import numpy as np
 from dboost.arrays import Flags, Floats
 from dboost.kernels.elementary import exp
 from dboost.kernels.gradients import N_SIZE_BUCKETS, count_sizes, store_pairs
-from dboost.kernels.routing import add_leaf_values
+from dboost.kernels.routing import NODE_SHIFT, add_leaf_values
 from dboost.losses import Exponential, Scored
 from dboost.protocol import (
     Advance,
@@ -23,7 +23,7 @@ from dboost.protocol import (
     Reweigh,
     combine,
 )
-from dboost.shards.shard import TRAINING, Arrays, Shard, scored, weights_or_empty
+from dboost.shards.shard import TRAINING, Arrays, Position, Shard, scored, weights_or_empty
 from dboost.sums import ExactSum, integer_scale
 
 
@@ -53,7 +53,7 @@ def advance(shard: Shard, request: Advance, plan: Plan, is_last: bool) -> Readin
         pairs = shard.open()["pairs"].take(shard.probes, axis=2)
         with np.errstate(over="ignore"):  # such gradients are refused by name
             reading["spread"] = ExactSum.of(np.square(pairs[:, 0])), ExactSum.of(pairs[:, 1])
-    shard.steps_to_leaves, shard.packed_for_stage = None, -1
+    shard.position, shard.packed_for_stage = Position.UNKNOWN, -1
     return reading
 
 
@@ -90,7 +90,7 @@ def summarise_leaves(shard: Shard, request: LeafResiduals, plan: Plan) -> Any:
     scale, summary = integer_scale(plan.largest_weight, plan.n_rows, 52), None
     for arrays, start, stop in shard.settled_blocks(request.routing):
         rows = scored(arrays, start, stop)
-        leaves = request.leaves[arrays["states"][0, start:stop] >> 1]
+        leaves = request.leaves[arrays["states"][0, start:stop] >> NODE_SHIFT]
         if plan.holdouts:
             leaves[arrays["roles"][start:stop] != TRAINING] = -1
         if request.shift:

@@ -4,7 +4,7 @@ import numpy as np
 
 from dboost.data.binning import Binning
 from dboost.kernels.forest import NODE
-from dboost.kernels.routing import add_leaf_values, route, routing_tables
+from dboost.kernels.routing import add_leaf_values
 from dboost.model.ensemble import Stage
 from dboost.model.tree import LEAF, NUMERIC, Tree
 from dboost.protocol import Routing
@@ -16,16 +16,16 @@ def replay_stage(stage: Stage, shards: list[Shard], binning: Binning) -> None:
     for output, tree in enumerate(stage.trees):
         routing, values = _routing_of(tree, binning), stage.weight * tree.value
         for shard in shards:
-            arrays, states = shard.open(), np.zeros(shard.n_rows, np.uint32)
-            route(arrays["bins"], states, routing.steps, routing.sides, routing.depth)
-            add_leaf_values(states, values, arrays["scores"][output])
+            arrays, states = shard.open(), np.zeros((1, shard.n_rows), np.uint32)
+            routing.move(arrays["bins"], states, 0, shard.n_rows, from_roots=True)
+            add_leaf_values(states[0], values, arrays["scores"][output])
 
 
 def _routing_of(tree: Tree, binning: Binning) -> Routing:
     nodes = np.zeros(tree.n_nodes, NODE)
-    nodes["feature"], nodes["left"] = tree.feature, tree.left
+    nodes["feature"] = tree.feature
     n_words = -(-int(binning.n_bins.max()) // 64)
-    sides, depths = np.zeros((tree.n_nodes, n_words), np.uint64), nodes["depth"]
+    sides, depths = np.zeros((tree.n_nodes, n_words), np.uint64), nodes["round"]
     for node in np.flatnonzero(tree.feature != LEAF).tolist():
         feature, goes_right = tree.feature[node], np.ones(64 * n_words, bool)
         if tree.set_start[node] == NUMERIC:
@@ -36,5 +36,6 @@ def _routing_of(tree: Tree, binning: Binning) -> Routing:
             n_categories = len(binning.features[feature].categories)
             goes_right[tree.left_categories(node, n_categories) + 1] = False
         sides[node] = np.packbits(goes_right, bitorder="little").view(np.uint64)
-        depths[tree.left[node] : tree.left[node] + 2] = depths[node] + 1
-    return Routing(*routing_tables(nodes, sides, binning.n_bins))
+        children = slice(tree.left[node], tree.left[node] + 2)
+        nodes["parent"][children], depths[children] = node, depths[node] + 1
+    return Routing.of(nodes, sides, binning.n_bins, 1, int(depths[-1]))

@@ -1,14 +1,15 @@
 """A shard: binned rows that never change, and their state in the current run."""
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from dboost.arrays import Array, Floats, Integers
-from dboost.kernels.gradients import plant
+from dboost.arrays import CACHE_LINE, Array, Bins, Floats, Integers
 from dboost.kernels.hashing import salt, uniform
-from dboost.kernels.routing import route
+from dboost.kernels.routing import NODE_SHIFT
 from dboost.losses import Scored
 from dboost.protocol import Plan, Routing
 from dboost.shards.store import Fields, Slab, Store
@@ -22,8 +23,17 @@ _NO_WEIGHTS = np.empty(0)
 Arrays = dict[str, Array]
 
 
+class Position(Enum):
+    """Where in the current forest a shard's own states have its rows."""
+
+    UNKNOWN = auto()
+    GROWING = auto()  # they may lack the last round of splits
+    AT_LEAVES = auto()
+
+
 class Shard:
-    """Fixed arrays: bins, target, keys, and if the data has them weight, offset and group_starts.
+    """Fixed arrays: bins [features, rows and padding], target, keys, and if the data has them
+    weight, offset and group_starts.
 
     State: scores [outputs, rows]; states [trees, rows], as `dboost.kernels.routing` reads them;
     pairs [trees, 2, rows] of gradients and Hessians, which planting packs into words in place;
@@ -41,10 +51,7 @@ class Shard:
         self._sample: Slab | None = None
         self.n_sampled = 0
         self.packed_for_stage = -1
-        self.n_trees = 0  # of a stage
-        self.n_growing = 0  # trees of the current forest, those of every fold included
-        # Steps that the rows' own states still lack to reach the leaves; None for all of them.
-        self.steps_to_leaves: int | None = None
+        self.position = Position.UNKNOWN
         self.blocks: list[tuple[int, int]] = []
         # Rows from which the spread of the gradients is estimated.
         self.probes: Integers = np.empty(0, np.int64)
@@ -54,11 +61,6 @@ class Shard:
         slabs = self._fixed, self._sparse, self._state, self._sample
         return [slab for slab in slabs if slab is not None]
 
-    @property
-    def is_sparse(self) -> bool:
-        """Whether the learning rows also come as `dboost.shards.sparse` lists them."""
-        return self._sparse is not None and self._sample is None
-
     def open(self) -> Arrays:
         return self._fixed.open() | (self._state.open() if self._state else {})
 
@@ -66,11 +68,8 @@ class Shard:
         """The rows that trees are grown on: a compact copy of a small sample, or else all."""
         if self._sample is None:
             return self.open() | self._sparse.open() if self._sparse else self.open()
-        n = self.n_sampled
-        return {
-            name: array if name == "pairs" else array[:n] if name == "bins" else array[..., :n]
-            for name, array in self._sample.open().items()
-        }
+        arrays = self._sample.open().items()
+        return {name: rows[: self.n_sampled] if rows.ndim == 1 else rows for name, rows in arrays}
 
     @property
     def n_learning_rows(self) -> int:
@@ -91,8 +90,8 @@ class Shard:
         """Set up the state of a run, with every score at the intercept plus the offset."""
         self.end()
         self._state = self._store.allocate(self._state_fields(plan))
-        self.blocks = self._cut_into_blocks(max(_BLOCK_VALUES // plan.n_outputs, 256))
-        self.n_trees, self.steps_to_leaves, self.packed_for_stage = plan.n_trees, None, -1
+        self.blocks = self._cut_into_blocks(max(_BLOCK_VALUES // plan.n_outputs // 256, 1) * 256)
+        self.position, self.packed_for_stage = Position.UNKNOWN, -1
         probes = []
         for start, stop in self.blocks:
             arrays = self.open()
@@ -122,26 +121,23 @@ class Shard:
 
     def settled_blocks(self, routing: Routing | None) -> Iterator[tuple[Arrays, int, int]]:
         """Each block (arrays, start, stop), its rows moved to the leaves of `routing`."""
-        n_steps = self.steps_to_leaves
+        from_roots = self.position is Position.UNKNOWN
         for start, stop in self.blocks:
             arrays = self.open()
-            for tree in range(self.n_trees if routing is not None and n_steps != 0 else 0):
-                assert routing is not None
-                states = arrays["states"][tree, start:stop]
-                if n_steps is None:
-                    plant(np.zeros(stop - start, np.uint8), tree, states)
-                steps = routing.depth if n_steps is None else n_steps
-                route(arrays["bins"][start:stop], states, routing.steps, routing.sides, steps)
+            if routing is not None and self.position is not Position.AT_LEAVES:
+                for tree in range(routing.n_trees * from_roots):
+                    arrays["states"][tree, start:stop] = tree << NODE_SHIFT
+                routing.move(arrays["bins"], arrays["states"], start, stop, from_roots=from_roots)
             yield arrays, start, stop
         if routing is not None:
-            self.steps_to_leaves = 0
+            self.position = Position.AT_LEAVES
 
     def _state_fields(self, plan: Plan) -> Fields:
         n, settings = self.n_rows, plan.settings
         n_folds = settings.stage_folds if settings.stage_search and not self.validation else 1
         fields: dict[str, tuple[tuple[int, ...], type]] = {
             "scores": ((plan.n_outputs, n), np.float64),
-            "states": ((plan.n_trees * n_folds, n), np.uint32),
+            "states": ((plan.n_trees * n_folds, n), _state_type(plan, n_folds)),
         }
         if plan.class_values is not None:
             fields["classes"] = (n,), np.float64
@@ -157,6 +153,16 @@ class Shard:
         if (group_starts := self._fixed.open().get("group_starts")) is not None:
             cuts = group_starts[np.searchsorted(group_starts, cuts)]
         return list(pairwise(sorted({*cuts.tolist(), self.n_rows})))
+
+
+def bins_field(like: Bins, n_rows: int) -> tuple[tuple[int, int], Any]:
+    """Columns lie an odd number of cache lines apart, so that they do not share cache sets."""
+    return (len(like), (-(-n_rows // CACHE_LINE) | 1) * CACHE_LINE), like.dtype
+
+
+def _state_type(plan: Plan, n_folds: int) -> type:
+    n_nodes = plan.n_trees * n_folds << (plan.greatest_depth + 1)
+    return np.uint16 if n_nodes << NODE_SHIFT <= 1 << 16 else np.uint32
 
 
 def targets_of(arrays: Arrays) -> Floats:

@@ -1,4 +1,4 @@
-"""A second copy of rows that are mostly zeros, or mostly any one value in each column.
+"""A second copy of the features that are mostly zeros, or mostly any one value.
 
 It lists only the other values. Sums are exact, so each shard decides for itself.
 """
@@ -6,36 +6,49 @@ It lists only the other values. Sums are exact, so each shard decides for itself
 import numpy as np
 
 from dboost.arrays import Bins, Integers
-from dboost.kernels.histograms import list_uncommon
-from dboost.shards.bands import table_starts
+from dboost.kernels.sparse import FIRST, LAST, SECTION, STRIDE, list_uncommon
 from dboost.shards.store import Slab, Store
 
-_DENSEST = 0.2
-_FEWEST_FEATURES = 16  # below this, finding a row's list costs as much as adding the whole row
+_DENSEST = 0.15
+_FEWEST_SECTIONS = 2  # fewer do not repay putting the listed rows back in order
+_MOST_BINS = (1 << 16) // SECTION
 _PROBED_ROWS = 101
-_COMPARED_VALUES = 1 << 20
 
 
-def list_if_sparse(bins: Bins, n_bins: Integers, store: Store) -> Slab | None:
-    n_rows, n_features = bins.shape
-    if n_features < _FEWEST_FEATURES:
+def list_if_sparse(bins: Bins, n_rows: int, n_bins: Integers, store: Store) -> Slab | None:
+    """The arrays that `add_sparse_features` takes. A dense section has a stride of 0."""
+    if len(bins) < _FEWEST_SECTIONS * SECTION:
         return None
-    probes = np.sort(bins[:: max(n_rows // _PROBED_ROWS, 1)], axis=0, kind="stable")
-    commonest = probes[len(probes) // 2]  # a value that most rows have is their median
-    if np.mean(probes != commonest) > _DENSEST:
+    probes = np.sort(bins[:, : n_rows : max(n_rows // _PROBED_ROWS, 1)], kind="stable")
+    commonest = probes[:, probes.shape[1] // 2].copy()  # a value that most rows have is the median
+    is_probed_uncommon = probes != commonest[:, None]
+    members = [slice(first, first + SECTION) for first in range(0, len(bins), SECTION)]
+    sections, end = np.zeros((len(members), 3), np.int64), 0
+    for section, own in zip(sections, members, strict=True):
+        if is_probed_uncommon[own].mean() <= _DENSEST and n_bins[own].max() <= _MOST_BINS:
+            columns = zip(bins[own, :n_rows], commonest[own], strict=True)
+            counts = [int(np.count_nonzero(column != value)) for column, value in columns]
+            if np.mean(counts) <= _DENSEST * n_rows:
+                section[:] = end, end + sum(counts), n_bins[own].max()
+                end += sum(counts)
+    if np.count_nonzero(sections[:, STRIDE]) < _FEWEST_SECTIONS:
         return None
-    blocks = np.array_split(bins, 1 + bins.size // _COMPARED_VALUES)
-    n_entries = sum(int(np.count_nonzero(block != commonest)) for block in blocks)
-    if n_entries > _DENSEST * bins.size:
-        return None
+
     slab = store.allocate(
         {
-            "row_starts": ((n_rows + 1,), np.uint32),
-            "entries": ((n_entries + 1,), np.uint32),
-            "commonest": ((n_features,), bins.dtype),
+            "sections": (sections.shape, np.int64),
+            "commonest": (commonest.shape, bins.dtype),
+            "sparse_rows": ((end + 1,), np.uint32),
+            "sparse_cells": ((end + 1,), np.uint16),
         }
     )
     arrays = slab.open()
-    arrays["commonest"][:] = commonest
-    list_uncommon(bins, commonest, table_starts(n_bins), arrays["row_starts"], arrays["entries"])
+    arrays["sections"][:], arrays["commonest"][:] = sections, commonest
+    for section, own in zip(sections, members, strict=True):
+        if section[FIRST] < section[LAST]:
+            lists = (
+                arrays["sparse_rows"][section[FIRST] :],
+                arrays["sparse_cells"][section[FIRST] :],
+            )
+            list_uncommon(bins[own], n_rows, commonest[own], section[STRIDE], *lists)
     return slab

@@ -13,13 +13,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from dboost.arrays import Array
+from dboost.arrays import CACHE_LINE, Array, aligned_zeros
 from dboost.budget import Budget
 from dboost.errors import StorageError
 
 Fields = Mapping[str, tuple[tuple[int, ...], Any]]  # name: (shape, dtype)
 
-_CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
 
 
@@ -28,7 +27,7 @@ def _rounded_up(size: int, unit: int) -> int:
 
 
 def _size(shape: tuple[int, ...], dtype: Any) -> int:
-    return _rounded_up(math.prod(shape) * np.dtype(dtype).itemsize, _CACHE_LINE)
+    return _rounded_up(math.prod(shape) * np.dtype(dtype).itemsize, CACHE_LINE)
 
 
 def size_of(fields: Fields) -> int:
@@ -111,7 +110,7 @@ class Slab:
     def __init__(self, fields: Fields, file: SpillFile | None) -> None:
         self.fields, self.file, self.size = fields, file, size_of(fields)
         if file is None:
-            self._resident = _views(np.empty(self.size, np.uint8), fields)
+            self._resident = _views(aligned_zeros((self.size,), np.uint8), fields)
         else:
             self.extent = file.reserve(self.size)
 

@@ -45,9 +45,8 @@ def choose_objective(survey: Survey, options: Options, initial: Ensemble | None)
         loss.check_target(target.lowest, target.highest)
         return Objective(loss)
 
-    if target.labels is None:
-        raise InputError(f"{roles.target!r} has too many distinct values to be classes.")
-    classes = target.labels if initial is None else initial.classes or ()
+    labels = target.require_labels(roles.target)
+    classes = labels if initial is None else initial.classes or ()
     _check_labels(target, classes, "init_model")
     if len(classes) < 2:
         raise InputError(f"{roles.target!r} has one class only, {classes[0]!r}; two are needed.")

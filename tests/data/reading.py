@@ -39,7 +39,8 @@ def blocks(found, memory=10**7):
 
 
 def joined(found, field, memory=10**7):
-    return np.concatenate([getattr(block, field) for block in blocks(found, memory)])
+    """A field of all blocks, with an entry for each row."""
+    return np.concatenate([getattr(block, field).T for block in blocks(found, memory)])
 
 
 def values(found):
@@ -59,7 +60,10 @@ def essence(found, memory=10**7):
         repr(binning.features),
         [thresholds.tobytes() for thresholds in binning.thresholds],
         (found.target, found.n_rows, found.n_skipped, found.fingerprint, found.missing),
-        [b"".join(getattr(b, name).tobytes() for b in read) for name in ("bins", "target", "keys")],
+        [
+            b"".join(getattr(b, name).T.tobytes() for b in read)
+            for name in ("bins", "target", "keys")
+        ],
     )
 
 

@@ -12,7 +12,7 @@ def sample_thresholds(sample, max_bins):
 
 
 def bins_of(column, thresholds):
-    return Binner(Binning((Feature("x", "number"),), (thresholds,))).bins([column])[:, 0]
+    return Binner(Binning((Feature("x", "number"),), (thresholds,))).bins([column])[0]
 
 
 def naive_bins(column, thresholds):

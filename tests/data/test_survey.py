@@ -77,7 +77,7 @@ def test_bins_agree_with_what_prediction_encodes():
         column = encoded[:, index]
         below = binning.thresholds[index].searchsorted(column)
         expected = np.where(np.isnan(column), 0, 1 + (column if feature.categories else below))
-        np.testing.assert_array_equal(block.bins[:, index], expected)
+        np.testing.assert_array_equal(block.bins[index], expected)
 
 
 def test_parts_are_even_and_carry_only_their_own_rows():

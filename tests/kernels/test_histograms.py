@@ -2,65 +2,88 @@ import numpy as np
 import pytest
 
 from dboost.budget import Budget
-from dboost.kernels.histograms import build_histograms
-from dboost.kernels.packing import FULL, SHORT, UNIT_HESSIANS, pack
-from dboost.shards.bands import dense_layout, sparse_layout
+from dboost.kernels.listing import BUILT, IS_PACKED, JOB_SIZE, PLANE, TREE
+from dboost.kernels.packing import CHUNK, FULL, SHORT, UNIT_HESSIANS, pack
+from dboost.kernels.routing import EXCLUDED, IDLE, NODE_SHIFT
+from dboost.shards.adder import Adder
 from dboost.shards.sparse import list_if_sparse
 from dboost.shards.store import Store
 
 PACKINGS = {"full": FULL, "unit": UNIT_HESSIANS, "short": SHORT}
+N_ROWS, N_TREES, N_NODES = 20_000, 2, 6
 
 
 def packed(pairs, packing, dithers=False):
     words, keys = pairs / [[4], [8]], np.arange(pairs.shape[1], dtype=np.uint64)
     pack(words, (4.0, 8.0), packing.fields, dithers, keys, np.uint64(7))
-    return words.view(np.int64)
+    return words
 
 
-@pytest.mark.parametrize("seed", range(10))
+def random_pairs(rng, packing, to_the_brim):
+    gradients = rng.integers(-(2**packing.gradient_bits), 2**packing.gradient_bits, N_ROWS)
+    if to_the_brim:
+        gradients[:] = rng.choice([-1, 1]) * 2 ** min(packing.gradient_bits, 47)
+    hessian = 1 if packing is UNIT_HESSIANS else 2**packing.hessian_bits
+    return np.array([gradients, np.full(N_ROWS, hessian)])
+
+
+def random_states(rng):
+    """Of each tree's nodes, one has several chunks of rows, one none, and the last is idle."""
+    nodes = rng.choice(N_NODES, (N_TREES, N_ROWS), p=[0.1, 0.6, 0, 0.05, 0.15, 0.1])
+    flags = IDLE * (nodes == N_NODES - 1) + EXCLUDED * (rng.random(nodes.shape) < 0.1)
+    return (nodes + N_NODES * np.c_[:N_TREES]) << NODE_SHIFT | flags
+
+
+@pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("name", PACKINGS)
 @pytest.mark.parametrize("is_sparse", [False, True])
-def test_the_tuned_kernel_equals_plain_numpy(seed, name, is_sparse):
+def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
     rng, packing = np.random.default_rng(seed), PACKINGS[name]
-    n_rows, n_features = 7000, int(rng.choice([16, 70] if is_sparse else [1, 3, 8, 13, 70, 131]))
-    dtype, most = (np.uint16, 300) if seed % 3 == 0 else (np.uint8, 256)
-    n_bins = rng.integers(2, most + 1, n_features)
-    bins = rng.integers(0, n_bins, (n_rows, n_features)).astype(dtype)
-    bins[:, 0] = 1  # with the largest derivatives, this fills a chunk's fields to the brim
-    gradients = rng.integers(-(2**packing.gradient_bits), 2**packing.gradient_bits, n_rows)
-    if seed % 2:
-        gradients[:] = (-1) ** (seed // 2) * 2 ** min(packing.gradient_bits, 48)
-    pairs = np.array([gradients, np.full(n_rows, 1 if name == "unit" else 2**packing.hessian_bits)])
-    features = np.sort(rng.permutation(n_features)[: max(int(n_features / (1 + seed % 4 / 2)), 1)])
-    offsets = np.r_[0, np.cumsum(n_bins[features])]
-    rows, starts = rng.permutation(n_rows).astype(np.uint32), np.array([0, 9, 9, 500, 6500])
-    slots, sparse = np.array([2, 0, 3, 1]), (rows[:0], rows[:0], bins[0, :0])
-    groups = np.c_[starts[:-1], starts[1:], slots * len(packing.fields), [0, 0, 0, 0]]
+    n_features = int(rng.choice([24, 45] if is_sparse else [1, 3, 5, 13, 70]))
+    dtype, most = (np.uint16, 330) if seed % 3 == 0 else (np.uint8, 256)
+    n_bins, n_channels = rng.integers(2, most + 1, n_features), 1 + 2 * (seed % 4 == 1)
+    bins = rng.integers(0, n_bins[:, None], (n_features, N_ROWS)).astype(dtype)
+    bins[0] = 1  # with the largest derivatives, this fills a chunk's fields to the brim
     if is_sparse:
-        bins = np.where(rng.random(bins.shape) < 0.9, bins[0], bins)
-        sparse = tuple(
-            list_if_sparse(bins, n_bins, Store(Budget(1 << 30, 1), None)).open().values()
-        )
-    bands, tables, n_cells = (sparse_layout if is_sparse else dense_layout)(n_bins, features)
+        bins[8:] = np.where(rng.random(bins[8:].shape) < 0.9, bins[8:, :1], bins[8:])
+    pairs, states = random_pairs(rng, packing, seed % 2), random_states(rng)
+    classes = rng.integers(0, n_channels, N_ROWS)
+    arrays = {
+        "bins": bins,
+        "states": states.astype(np.uint32 if seed % 3 == 0 else np.uint16),
+        "pairs": packed(pairs, packing)[None],
+        "target": classes.astype(float),
+    }
+    if is_sparse:
+        arrays |= list_if_sparse(bins, N_ROWS, n_bins, Store(Budget(1 << 30, 1), None)).open()
+    chosen = np.sort(rng.permutation(n_features)[: max(int(n_features / (1 + seed % 4 / 2)), 1)])
+    offsets = np.r_[0, np.cumsum(n_bins[chosen])]
+    features = np.column_stack([chosen, n_bins[chosen], offsets[:-1]])
 
-    built, cells = np.full((4, len(packing.fields), offsets[-1]), 99), np.zeros(n_cells, np.int64)
-    for overwrite in (True, False):
-        build_histograms(
-            bins, sparse, packed(pairs, packing), packing.fields, rows, groups,
-            bands, tables, overwrite, cells, built.reshape(-1, offsets[-1]),
-        )  # fmt: skip
+    n_kinds, expected = len(packing.fields), []
+    jobs = np.zeros((4 * N_TREES, JOB_SIZE), np.int64)
+    jobs[:, BUILT] = (np.arange(1, 5) + N_NODES * np.c_[:N_TREES]).ravel()
+    for job in jobs:
+        job[TREE], job[PLANE] = job[BUILT] // N_NODES, len(expected)
+        is_own = states[job[TREE]] == job[BUILT] << NODE_SHIFT
+        job[IS_PACKED] = is_own.sum() <= CHUNK
+        addends = arrays["pairs"][0].view(np.int64)[: packing.n_words]
+        for channel in range(n_channels):
+            rows = np.flatnonzero(is_own & (classes == channel))
+            for values in addends if job[IS_PACKED] else [*pairs, np.ones(N_ROWS, int)][:n_kinds]:
+                expected.append(np.zeros(offsets[-1], np.int64))
+                np.add.at(
+                    expected[-1], bins[chosen][:, rows] + offsets[:-1, None], values[None, rows]
+                )
 
-    expected = np.zeros_like(built)
-    for slot, start, stop in zip(slots, starts, starts[1:], strict=False):
-        these = rows[start:stop]
-        places = bins[these][:, features] + offsets[:-1]
-        for kind, values in enumerate([*pairs[:, these, None], 1][: len(packing.fields)]):
-            np.add.at(expected[slot, kind], places, 2 * values)
+    adder = Adder(packing, n_channels, int(n_bins.max()), most_entries=N_ROWS * (seed % 2 + 1))
+    built = np.full(np.shape(expected), 99)
+    for start, stop in (0, 777), (777, N_ROWS):
+        adder.add(arrays, start, stop, jobs, features, start == 0, built)
     np.testing.assert_array_equal(built, expected)
-    assert not cells.any()
 
 
 def test_dithered_rounding_has_no_bias():
-    words = packed(np.tile([[-2.3], [0.04]], 100_000), SHORT, dithers=True)[0]
+    words = packed(np.tile([[-2.3], [0.04]], 100_000), SHORT, dithers=True)[0].view(np.int64)
     means = [np.mean(words >> shift & mask) for _, shift, mask in SHORT.fields]
     np.testing.assert_allclose(means, [-2.3, 0.04, 1], atol=0.005)

@@ -1,0 +1,124 @@
+"""Listing the rows of a block that a round's histograms sum, with their words.
+
+Each node and channel has a slot: a small table of packed words for every feature. An entry of the
+list is a slot and a row of the block. Packed fields have room for `CHUNK` rows, so the list is cut
+into chunks, after each of which one slot is emptied into the reply.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dboost.arrays import Array, Floats, Integers
+from dboost.kernels.intrinsics import SIFTED, prefetch, sift
+from dboost.kernels.jit import bare_kernel, bare_step, unsigned
+from dboost.kernels.packing import CHUNK
+from dboost.kernels.routing import EXCLUDED, IDLE, NODE_SHIFT
+
+# The columns of a table of jobs: the node whose histogram is built, its sibling or -1, its tree,
+# and the first of its planes in the reply. It has a plane for each channel and kind of sum. If all
+# its rows fit one chunk, it stays packed and needs only a plane for each channel and word.
+BUILT, SIBLING, TREE, PLANE, IS_PACKED = range(5)
+JOB_SIZE = 5
+
+# The columns of a table of chunks. `PLANE` and `IS_PACKED` are as in a job.
+END, SLOT, IS_FIRST = range(3)
+
+ROW_BITS = 20
+MOST_BLOCK_ROWS = (1 << ROW_BITS) - 64  # so that no entry is all ones
+MOST_SLOTS = 1 << (32 - ROW_BITS)
+ROW_MASK = (1 << ROW_BITS) - 1
+TILE = 2048
+
+
+@bare_step
+def _mark(
+    states: Array, first: int, low: int, high: int, classes: Floats, n_channels: int, tile: Array
+) -> None:
+    """The entry of each row that is in a built node from `low` to `high`, and else all ones."""
+    narrow = np.uint32
+    base, span = narrow(low << NODE_SHIFT), narrow((high - low) << NODE_SHIFT)
+    for row in range(len(states)):
+        place = narrow(states[row] - base)
+        slot = narrow(place >> NODE_SHIFT)
+        if n_channels > 1:
+            slot = narrow(slot * n_channels + int(classes[row]))
+        is_listed = (place <= span) & (narrow(place & (EXCLUDED | IDLE)) == 0)
+        entry = narrow(narrow(slot << ROW_BITS) + narrow(first + row))
+        tile[row] = entry if is_listed else narrow(0xFFFFFFFF)
+    for row in range(len(states), -(-len(states) // SIFTED) * SIFTED):
+        tile[row] = 0xFFFFFFFF
+
+
+@bare_step
+def _end_chunk(slot: Integers, end: int, chunk: Integers) -> None:
+    for column in range(JOB_SIZE):
+        chunk[column] = slot[column]
+    chunk[END] = end
+    slot[END] = slot[IS_FIRST] = 0
+
+
+@bare_kernel
+def list_rows(
+    states: Array,
+    pairs: Floats,
+    classes: Floats,
+    start: int,
+    stop: int,
+    jobs: Integers,
+    n_planes: tuple[int, int],
+    n_channels: int,
+    blank: tuple[int, ...],
+    space: Any,
+) -> tuple[int, int]:
+    """List rows `start` to `stop` for the jobs, tree by tree, and count the chunks and the slots.
+
+    `pairs` holds the rows' words, of which each has `len(blank)`. `space` is the entries, their
+    words, the chunks, and scratch: `TILE` entries and each slot's chunk, with a count for an end.
+    """
+    entries, words, chunks, tile, slots = space
+    end = n_chunks = n_slots = first_job = 0
+    while first_job < len(jobs):
+        tree, low, end_job = jobs[first_job, TREE], jobs[first_job, BUILT], first_job
+        while end_job < len(jobs) and jobs[end_job, TREE] == tree:
+            job = jobs[end_job]
+            for channel in range(n_channels):
+                slot = (job[BUILT] - low) * n_channels + channel
+                slots[slot, END], slots[slot, SLOT], slots[slot, IS_FIRST] = 0, slot, 1
+                slots[slot, PLANE] = job[PLANE] + channel * n_planes[job[IS_PACKED]] // n_channels
+                slots[slot, IS_PACKED] = job[IS_PACKED]
+            end_job += 1
+        high = jobs[end_job - 1, BUILT]
+        n_slots = max(n_slots, (high - low + 1) * n_channels)
+
+        # The trees of every fold share the gradients of their output.
+        first_words, second_words = (
+            pairs[tree % len(pairs), 0, start:],
+            pairs[tree % len(pairs), 1, start:],
+        )
+        for first in range(start, stop, TILE):
+            own = states[tree, first : min(first + TILE, stop)]
+            _mark(own, first - start, low, high, classes[first:], n_channels, tile)
+            listed = end
+            for row in range(0, len(own), SIFTED):
+                end = sift(tile, row, entries, end)
+            for index in range(listed, end):
+                entry = unsigned(entries[unsigned(index)])
+                row, slot = entry & unsigned(ROW_MASK), entry >> unsigned(ROW_BITS)
+                prefetch(first_words, np.int64(row) + TILE)
+                words[unsigned(len(blank) * index)] = np.float64(first_words[row]).view(np.int64)
+                if len(blank) > 1:
+                    prefetch(second_words, np.int64(row) + TILE)
+                    words[unsigned(2 * index + 1)] = np.float64(second_words[row]).view(np.int64)
+                slots[slot, END] += 1
+                if slots[slot, END] == CHUNK:
+                    _end_chunk(slots[slot], index + 1, chunks[n_chunks])
+                    n_chunks += 1
+
+        for number in range(first_job, end_job):
+            for channel in range(n_channels):
+                slot = (jobs[number, BUILT] - low) * n_channels + channel
+                _end_chunk(slots[slot], end, chunks[n_chunks])
+                n_chunks += 1
+        first_job = end_job
+    return n_chunks, n_slots

@@ -9,6 +9,7 @@ Result = TypeVar("Result")
 
 # Waking a thread costs about as much as this many histogram updates.
 _WORTH_A_THREAD = 400_000
+UPDATES_PER_SCORE = 10  # what a pass over the scores costs
 
 
 class Crew:
@@ -20,6 +21,8 @@ class Crew:
 
     def shares_for(self, work: int, most: int) -> int:
         """How many threads pay for `work`, counted in histogram updates."""
+        if work < 2 * _WORTH_A_THREAD:
+            return 1
         return max(1, min(self.n_threads, most, work // _WORTH_A_THREAD))
 
     def run(self, n_shares: int, work: Callable[[int], Result]) -> list[Result]:

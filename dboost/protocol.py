@@ -141,8 +141,7 @@ class Basis:
     values: Floats  # [1 or outputs, nodes]
 
 
-@dataclass(frozen=True)
-class Planting:
+class Planting(NamedTuple):
     """Put the rows at the roots of a new forest."""
 
     stage: int
@@ -152,8 +151,7 @@ class Planting:
     previous_record: Mapping[str, float | int] | None
 
 
-@dataclass(frozen=True, eq=False)
-class Histograms:
+class Histograms(NamedTuple):
     """Take the rows through the last round of splits, then sum them by bin for some nodes.
 
     Reply: int64[planes, bins of `features`]. A host reuses its memory for the next reply.

@@ -44,8 +44,7 @@ class ExactSum:
     def __float__(self) -> float:
         high, middle, low = self.digits
         total = (high << 2 * _DIGIT_BITS) + (middle << _DIGIT_BITS) + low
-        with np.errstate(over="ignore"):
-            return float(np.ldexp(float(total), _DIGIT_BITS * (self.place - 2))) + self.not_finite
+        return total * math.ldexp(1.0, _DIGIT_BITS * (self.place - 2)) + self.not_finite
 
 
 def integer_scale(largest: float, n_terms: int, most_bits: int) -> float:

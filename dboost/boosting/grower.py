@@ -24,7 +24,7 @@ from dboost.kernels.forest import (
 )
 from dboost.kernels.hashing import salt
 from dboost.kernels.histograms import N_BINS, slot_cells
-from dboost.kernels.listing import BUILT, JOB_SIZE, MOST_SLOTS, SIBLING, TREE
+from dboost.kernels.listing import JOB_SIZE, MOST_SLOTS, root_job
 from dboost.kernels.search import new_workspace, search_nodes
 from dboost.kernels.sparse import SECTION
 from dboost.options import MAX_LEAVES
@@ -74,8 +74,7 @@ class Grower:
             targets.stage, n_folds, targets.scales, targets.sampling_threshold, self.finished_record
         )
         self.finished_record = None
-        jobs = np.zeros((forest.n_trees, JOB_SIZE), np.int64)
-        jobs[:, BUILT], jobs[:, SIBLING], jobs[:, TREE] = range(len(jobs)), -1, range(len(jobs))
+        jobs = np.array([root_job(tree) for tree in range(forest.n_trees)])
         n_searched = 0
         while len(jobs):
             routing, nodes, moves = forest.routing(), forest.nodes, n_searched > 0
@@ -123,7 +122,7 @@ class Grower:
                 "Lower max_depth, raise min_samples_leaf, or set max_leaf_nodes."
             )
         forest.extend(2 * len(parents))
-        jobs = np.zeros((2 * len(parents), JOB_SIZE), np.int64)
+        jobs = np.empty((2 * len(parents), JOB_SIZE), np.int64)
         n_jobs = split_nodes(
             parents, n_nodes, rules, forest.nodes, forest.sums, forest.left_sums, jobs
         )
@@ -168,5 +167,7 @@ class Grower:
 
 def _most_open_nodes(plan: Plan) -> int:
     settings, widest_level = plan.settings, 1 << (plan.greatest_depth - 1)
-    per_tree = min(widest_level, 2 * (settings.max_leaf_nodes or MAX_LEAVES), plan.n_rows)
+    leaf_sizes = (settings.stage_search or {}).get("min_samples_leaf", [settings.min_samples_leaf])
+    most_leaves = min(2 * (settings.max_leaf_nodes or MAX_LEAVES), plan.n_rows // min(leaf_sizes))
+    per_tree = min(widest_level, most_leaves)
     return per_tree * plan.n_trees * (settings.stage_folds if settings.stage_search else 1)

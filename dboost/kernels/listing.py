@@ -31,6 +31,10 @@ ROW_MASK = (1 << ROW_BITS) - 1
 TILE = 2048
 
 
+def root_job(tree: int) -> tuple[int, ...]:
+    return tree, -1, tree, 0, False
+
+
 @bare_step
 def _mark(
     states: Array, first: int, low: int, high: int, classes: Floats, n_channels: int, tile: Array

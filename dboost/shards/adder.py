@@ -1,7 +1,6 @@
 """One thread's part in building histograms: adding blocks of rows to a reply."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -24,12 +23,15 @@ class Adder:
     ) -> None:
         self._formats, self._n_channels = packing.formats, n_channels
         self._n_planes, self._blank = packing.n_planes(n_channels), (0,) * packing.n_words
-        self._most_bins, self._most_entries = most_bins, most_entries
-        self._scratch = np.empty(TILE, np.uint32), np.empty((MOST_SLOTS, JOB_SIZE), np.int64)
-        self._spaces: dict[str, Array] = {}
+        self._width, self._most_entries = slot_cells(most_bins), most_entries
+        self._room = -1, -1
+        self._rows = np.empty(0, np.uint16), np.empty(0, np.int64)
+        self._cells = self._reply = np.empty(0, np.int64)
 
     def reply(self, n_planes: int, n_bins: int) -> Integers:
-        return self._space("reply", n_planes * n_bins)[: n_planes * n_bins].reshape(-1, n_bins)
+        if len(self._reply) < n_planes * n_bins:
+            self._reply = aligned_zeros((n_planes * n_bins,), np.int64)
+        return np.ndarray((n_planes, n_bins), np.int64, self._reply)
 
     def add(
         self,
@@ -42,52 +44,51 @@ class Adder:
         reply: Integers,
     ) -> None:
         """Add some rows' sums for these jobs and features; or write them, if the reply `is_new`."""
-        blank, sparse, width = self._blank, features[:0], slot_cells(self._most_bins)
+        blank, sparse, width = self._blank, None, self._width
+        most_trees = self._most_entries // (stop - start + 1) or 1
         if "sections" in arrays:
-            width = max(width, SECTION * int(arrays["sections"][:, STRIDE].max()))
-            is_listed = arrays["sections"][features[:, FEATURE] // SECTION, STRIDE] > 0
-            features, sparse = features[~is_listed], features[is_listed]
-        most_trees = 1 if len(sparse) else max(self._most_entries // max(stop - start, 1), 1)
+            strides = arrays["sections"][:, STRIDE]
+            if (is_listed := strides[features[:, FEATURE] // SECTION] > 0).any():
+                features, sparse = features[~is_listed], features[is_listed]
+                width, most_trees = max(width, SECTION * int(strides.max())), 1
         for own, n_trees in by_trees(jobs, most_trees):
-            n_entries = n_trees * (stop - start) + SIFTED
-            n_chunks = len(own) * self._n_channels + n_entries // CHUNK
-            entries = self._space("entries", n_entries, np.uint32)
-            words = self._space("words", len(blank) * n_entries)
-            chunks = self._space("chunks", n_chunks, row=(JOB_SIZE,))
+            n_entries, n_ends = n_trees * (stop - start), len(own) * self._n_channels
+            if n_entries > self._room[0] or n_ends > self._room[1]:
+                self._make_room(max(n_entries, self._room[0]), max(2 * n_ends, self._room[1]))
+            entries, words, chunks, _, _ = self._lists
             n_chunks, n_slots = list_rows(
                 arrays["states"], arrays["pairs"], targets_of(arrays), start, stop, own,
-                self._n_planes, self._n_channels, blank, (entries, words, chunks, *self._scratch),
+                self._n_planes, self._n_channels, blank, self._lists,
             )  # fmt: skip
-            cells, chunks = self._space("cells", len(blank) * n_slots * width), chunks[:n_chunks]
-            rest = chunks, blank, self._formats, is_new, cells, reply
+            if len(self._cells) < len(blank) * n_slots * width:
+                self._cells = aligned_zeros((len(blank) * n_slots * width,), np.int64)
+            rest = chunks[:n_chunks], blank, self._formats, is_new, self._cells, reply
             add_features(arrays["bins"], start, features, entries, words, *rest)
-            if len(sparse):
-                spread = self._spread(stop - start, entries, words, chunks, n_slots)
+            if sparse is not None:
+                spread = self._spread(stop - start, chunks[:n_chunks], n_slots)
                 listed = tuple(arrays[name] for name in _SPARSE)
                 add_sparse_features(listed, start, sparse, entries, spread, *rest)
 
-    def _spread(
-        self, n_rows: int, entries: Array, words: Integers, chunks: Integers, n_slots: int
-    ) -> tuple[Array, ...]:
-        n_words = len(self._blank)
-        spread = (
-            self._space("row slots", n_rows, np.uint16)[:n_rows],
-            self._space("row words", n_words * n_rows)[: n_words * n_rows],
-            np.empty((len(chunks), n_words), np.int64),
-            np.zeros((n_slots, n_words), np.int64),
+    def _make_room(self, n_entries: int, n_ends: int) -> None:
+        """The space for `list_rows`. Each slot ends with a chunk, besides its full ones."""
+        if n_entries > self._room[0]:
+            self._entries = np.empty(n_entries + SIFTED, np.uint32)
+            self._words = np.empty(len(self._blank) * n_entries, np.int64)
+        chunks = np.empty((n_ends + n_entries // CHUNK, JOB_SIZE), np.int64)
+        scratch = np.empty(TILE, np.uint32), np.empty((MOST_SLOTS, JOB_SIZE), np.int64)
+        self._room, self._lists = (
+            (n_entries, n_ends),
+            (self._entries, self._words, chunks, *scratch),
         )
-        spread[0][:], spread[1][:] = 0, 0
-        spread_rows(entries, words, chunks, self._blank, spread)
-        return spread
 
-    def _space(
-        self, name: str, length: int, dtype: Any = np.int64, row: tuple[int, ...] = ()
-    ) -> Array:
-        """An array of at least this length, which holds zeros when it is new."""
-        space = self._spaces.get(name)
-        if space is None or len(space) < length:
-            space = self._spaces[name] = aligned_zeros((length, *row), dtype)
-        return space
+    def _spread(self, n_rows: int, chunks: Integers, n_slots: int) -> tuple[Array, ...]:
+        n_words = len(self._blank)
+        if len(self._rows[0]) < n_rows:
+            self._rows = np.empty(n_rows, np.uint16), np.empty(n_words * n_rows, np.int64)
+        self._rows[0][:n_rows], self._rows[1][: n_words * n_rows] = 0, 0
+        totals = np.empty((len(chunks), n_words), np.int64), np.zeros((n_slots, n_words), np.int64)
+        spread_rows(self._entries, self._words, chunks, self._blank, (*self._rows, *totals))
+        return *self._rows, *totals
 
 
 def by_trees(jobs: Integers, most_trees: int) -> list[tuple[Integers, int]]:

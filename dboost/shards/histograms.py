@@ -1,23 +1,22 @@
 """A host's answer to a request for histograms, on all of its threads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise, product
 from math import gcd
-from typing import NamedTuple
 
 import numpy as np
 
 from dboost.arrays import CACHE_LINE, Integers
 from dboost.budget import Budget
-from dboost.crew import Crew
+from dboost.crew import UPDATES_PER_SCORE, Crew
 from dboost.kernels.histograms import N_BINS, OFFSET, TOGETHER, sum_excluded
 from dboost.kernels.listing import MOST_BLOCK_ROWS, TREE
 from dboost.kernels.packing import CHUNK
-from dboost.protocol import HeldOutSums, Histograms, Plan, Routing
+from dboost.protocol import HeldOutSums, Histograms, Plan, Planting, Routing
 from dboost.shards.adder import Adder, by_trees
 from dboost.shards.loading import BYTES_PER_ROW
 from dboost.shards.planting import plant_shard
-from dboost.shards.shard import Arrays, Shard, targets_of
+from dboost.shards.shard import Shard, targets_of
 
 # A private copy of the reply costs about this many histogram updates for each entry.
 _UPDATES_PER_COPY = 4
@@ -28,12 +27,7 @@ _FEWEST_BLOCK_ROWS = 256_000
 _BLOCK_ROWS_PER_SLOT = 6 * CHUNK
 
 
-class Block(NamedTuple):
-    """Some of a shard's learning rows."""
-
-    shard: Shard
-    start: int
-    stop: int
+Block = tuple[Shard, int, int]  # with the start and the stop of some of its learning rows
 
 
 class HistogramBuilder:
@@ -52,47 +46,65 @@ class HistogramBuilder:
         ]
 
     def build(self, request: Histograms, shards: Sequence[Shard]) -> Integers:
-        crew, jobs, features = self._crew, request.jobs, request.features
-        n_trees = jobs.item(-1, TREE) - jobs.item(0, TREE) + 1
+        planting, routing, moves, jobs, n_planes, features = request
+        crew, n_trees = self._crew, jobs.item(-1, TREE) - jobs.item(0, TREE) + 1
         n_bins = features.item(-1, OFFSET) + features.item(-1, N_BINS)
-        n_entries, n_rows = request.n_planes * n_bins, sum([shard.n_rows for shard in shards])
-        n_updates = n_rows * n_trees * len(features) // (3 if request.routing.depth else 1)
+        if planting:
+            self._plant(planting, shards)
+        whole = [(shard, 0, shard.n_learning_rows) for shard in shards]
+        n_rows, n_entries = sum([stop for _, _, stop in whole]), n_planes * n_bins
+        n_updates = n_rows * n_trees * len(features) // (3 if len(routing.rounds) else 1)
         n_threads = crew.shares_for(n_updates + n_entries, crew.n_threads)
-        if planting := request.planting:
-            crew.each(n_threads, shards, lambda _, shard: plant_shard(shard, planting, self._plan))
+        if n_threads == 1 and n_rows <= _FEWEST_BLOCK_ROWS:
+            return self._add_blocks(0, whole, request, n_bins)
 
         n_slots = len(jobs) * self._plan.n_channels // n_trees
         most_rows = min(max(_FEWEST_BLOCK_ROWS, n_slots * _BLOCK_ROWS_PER_SLOT), MOST_BLOCK_ROWS)
-        blocks = _blocks(shards, most_rows)
+        thread_rows = min(n_rows // n_threads + CACHE_LINE * len(shards), most_rows)
         if n_threads == 1 or (
-            len(blocks) >= n_threads
-            and n_entries * n_threads * _UPDATES_PER_COPY < n_updates
+            n_entries * n_threads * _UPDATES_PER_COPY < n_updates
             and 8 * n_entries * (n_threads - 1) <= self._reply_budget
         ):
-            return self._by_block(request, blocks, n_bins, n_threads)
-        if request.moves:
-            pieces = _blocks(shards, max(n_rows // n_threads + CACHE_LINE, _FEWEST_BLOCK_ROWS // 4))
-            crew.each(n_threads, pieces, lambda _, block: _moved(block, request.routing))
-        return self._by_piece(request, blocks, n_bins, n_trees, n_threads)
+            return self._by_block(request, _blocks(shards, thread_rows), n_bins, n_threads)
+        if moves:
+            crew.each(n_threads, _blocks(shards, thread_rows), lambda _, b: _move(*b, routing))
+        return self._by_piece(request, _blocks(shards, most_rows), n_bins, n_trees, n_threads)
+
+    def _plant(self, planting: Planting, shards: Sequence[Shard]) -> None:
+        n_scores = sum([shard.n_rows for shard in shards]) * self._plan.n_trees
+        n_threads = self._crew.shares_for(n_scores * UPDATES_PER_SCORE, len(shards))
+        self._crew.each(n_threads, shards, lambda _, s: plant_shard(s, planting, self._plan))
+
+    def _add_blocks(
+        self, thread: int, blocks: Iterable[Block], request: Histograms, n_bins: int
+    ) -> Integers:
+        _, routing, moves, jobs, n_planes, features = request
+        adder, is_new = self._adders[thread], True
+        reply = adder.reply(n_planes, n_bins)
+        for shard, start, stop in blocks:
+            arrays = shard.open_learning_rows()
+            if moves:
+                routing.move(arrays["bins"], arrays["states"], start, stop, from_roots=False)
+            adder.add(arrays, start, stop, jobs, features, is_new, reply)
+            is_new = False
+            del arrays  # which may hold mapped pages
+        return reply
 
     def _by_block(
         self, request: Histograms, blocks: Sequence[Block], n_bins: int, n_threads: int
     ) -> Integers:
-        waiting, routing = iter(blocks[n_threads:]), request.routing if request.moves else None
+        n_threads = min(n_threads, len(blocks))
+        waiting = iter(blocks[n_threads:])
+        total, *others = self._crew.run(
+            n_threads, lambda t: self._add_blocks(t, chain([blocks[t]], waiting), request, n_bins)
+        )
 
-        def take_blocks(thread: int) -> Integers:
-            adder, first = self._adders[thread], blocks[thread]
-            reply = adder.reply(request.n_planes, n_bins)
-            for block in chain([first], waiting):
-                adder.add(
-                    _moved(block, routing), block.start, block.stop, request.jobs,
-                    request.features, block is first, reply,
-                )  # fmt: skip
-            return reply
+        def add_copies(_: int, planes: tuple[int, int]) -> None:
+            for other in others:
+                total[slice(*planes)] += other[slice(*planes)]
 
-        total, *others = self._crew.run(n_threads, take_blocks)
-        for other in others:
-            total += other
+        n_threads = self._crew.shares_for(total.size * len(others), len(total))
+        self._crew.each(n_threads, _cuts(len(total), n_threads, 1), add_copies)
         return total
 
     def _by_piece(
@@ -111,27 +123,24 @@ class HistogramBuilder:
 
         def add_piece(thread: int, piece: tuple[tuple[Integers, int], tuple[int, int]]) -> None:
             (jobs, _), (first, end) = piece
-            for block in blocks:
+            for index, (shard, start, stop) in enumerate(blocks):
                 self._adders[thread].add(
-                    block.shard.open_learning_rows(), block.start, block.stop, jobs,
-                    features[first:end], block is blocks[0], reply,
+                    shard.open_learning_rows(), start, stop, jobs, features[first:end], index == 0,
+                    reply,
                 )  # fmt: skip
 
         self._crew.each(n_threads, list(product(batches, cuts)), add_piece)
         return reply
 
 
-def _moved(block: Block, routing: Routing | None) -> Arrays:
-    """The block's arrays, with its rows taken through the last round of `routing`."""
-    arrays = block.shard.open_learning_rows()
-    if routing is not None:
-        routing.move(arrays["bins"], arrays["states"], block.start, block.stop, from_roots=False)
-    return arrays
+def _move(shard: Shard, start: int, stop: int, routing: Routing) -> None:
+    arrays = shard.open_learning_rows()
+    routing.move(arrays["bins"], arrays["states"], start, stop, from_roots=False)
 
 
 def _blocks(shards: Sequence[Shard], most_rows: int) -> list[Block]:
     return [
-        Block(shard, start, stop)
+        (shard, start, stop)
         for shard in shards
         for n_rows in [shard.n_learning_rows]
         for start, stop in _cuts(n_rows, -(-n_rows // most_rows), CACHE_LINE)
@@ -150,8 +159,9 @@ def _cuts(n_items: int, n_pieces: int, unit: int) -> list[tuple[int, int]]:
 def held_out_sums(shard: Shard, request: HeldOutSums, plan: Plan) -> Integers:
     routing, n_rows = request.routing, shard.n_learning_rows
     sums = np.zeros((routing.n_nodes, *plan.cell_shape), np.int64)
-    arrays = _moved(Block(shard, 0, n_rows), routing)
+    _move(shard, 0, n_rows, routing)
     for tree in range(routing.n_trees):
+        arrays = shard.open_learning_rows()
         words = arrays["pairs"][tree % plan.n_trees].view(np.int64)
         states = arrays["states"][tree, :n_rows]
         sum_excluded(states, targets_of(arrays), words, plan.packing.fields, sums)

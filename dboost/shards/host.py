@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dboost.budget import Budget
-from dboost.crew import Crew
+from dboost.crew import UPDATES_PER_SCORE, Crew
 from dboost.data.blocks import Recipe, read_blocks
 from dboost.data.parts import Part
 from dboost.errors import ShardLostError
@@ -34,8 +34,6 @@ from dboost.shards.replay import replay_stage
 from dboost.shards.shard import Shard
 from dboost.shards.sparse import list_if_sparse
 from dboost.shards.store import Store
-
-_UPDATES_PER_SCORE = 10  # what a pass over the scores costs, in histogram updates
 
 
 class ShardHost:
@@ -175,7 +173,7 @@ class ShardHost:
     def _over(self, shards: list[Shard], plan: Plan, work: Callable[[Shard], Any]) -> Any:
         """The sum of `work` over the shards, which the threads take as they come free."""
         n_scores = sum(shard.n_rows for shard in shards) * plan.n_outputs
-        n_shares = self._crew.shares_for(n_scores * _UPDATES_PER_SCORE, len(shards))
+        n_shares = self._crew.shares_for(n_scores * UPDATES_PER_SCORE, len(shards))
         waiting = iter(shards)
         shares = self._crew.run(n_shares, lambda _: reduce(combine, map(work, waiting), None))
         return reduce(combine, shares)

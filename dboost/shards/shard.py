@@ -49,7 +49,7 @@ class Shard:
         self._fixed, self._sparse = fixed, sparse
         self._state: Slab | None = None
         self._sample: Slab | None = None
-        self.n_sampled = 0
+        self.n_learning_rows = self.n_rows
         self.packed_for_stage = -1
         self.position = Position.UNKNOWN
         self.blocks: list[tuple[int, int]] = []
@@ -62,18 +62,14 @@ class Shard:
         return [slab for slab in slabs if slab is not None]
 
     def open(self) -> Arrays:
-        return self._fixed.open() | (self._state.open() if self._state else {})
+        return self._fixed.open() | self._state.open() if self._state else self._fixed.open()
 
     def open_learning_rows(self) -> Arrays:
         """The rows that trees are grown on: a compact copy of a small sample, or else all."""
         if self._sample is None:
             return self.open() | self._sparse.open() if self._sparse else self.open()
-        arrays = self._sample.open().items()
-        return {name: rows[: self.n_sampled] if rows.ndim == 1 else rows for name, rows in arrays}
-
-    @property
-    def n_learning_rows(self) -> int:
-        return self.n_rows if self._sample is None else self.n_sampled
+        arrays, n_rows = self._sample.open(), self.n_learning_rows
+        return {name: rows[:n_rows] if rows.ndim == 1 else rows for name, rows in arrays.items()}
 
     @property
     def is_sampled(self) -> bool:
@@ -84,7 +80,7 @@ class Shard:
         if self._sample is None or self._sample.fields["keys"][0][0] < n_rows:
             self._store.free(self._sample)
             self._sample = self._store.allocate(fields)
-        self.n_sampled = n_rows
+        self.n_learning_rows = n_rows
 
     def begin(self, plan: Plan, intercept: tuple[float, ...]) -> None:
         """Set up the state of a run, with every score at the intercept plus the offset."""
@@ -113,6 +109,7 @@ class Shard:
         self._store.free(self._state)
         self._store.free(self._sample)
         self._state = self._sample = None
+        self.n_learning_rows = self.n_rows
 
     def free(self) -> None:
         self.end()

@@ -147,6 +147,8 @@ class Store:
 
     def abandon_if_damaged(self) -> SpillFile | None:
         """The spill file, if it was cut short. Later slabs go to a new one."""
+        if self._file is None:
+            return None
         with self._lock:
             if self._file is None or self._file.is_whole():
                 return None

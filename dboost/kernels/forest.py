@@ -24,7 +24,9 @@ NODE = np.dtype(
         ("upper", np.float64),
         ("open", np.int64),  # whether the size limits let it be split
         ("slot", np.int64),  # where its histogram is kept, or -1
-        ("is_packed", np.int64),  # whether that histogram holds words; see `IS_PACKED`
+        ("is_packed", np.int64),  # whether that histogram holds words: all its rows fit one
+        ("bins_fit", np.int64),  # whether the rows of each bin are known to fit a word
+        ("has_full_bin", np.int64),  # whether the search, not knowing that, saw one that does not
         ("is_idle", np.int64),  # whether no histogram is built from its rows
         ("number", np.int64),
         ("own_score", np.float64),  # as a leaf
@@ -59,6 +61,8 @@ def _describe(nodes: Array, index: int, all_sums: Integers, rules: Any) -> None:
     enough = max(rules.min_samples_split, 2 * rules.min_samples_leaf)
     node.open = node.depth < rules.max_depth and node.count >= enough
     node.is_packed = node.depth > 0 and node.count <= CHUNK
+    node.bins_fit = node.is_packed or (node.depth > 0 and not nodes[node.parent].has_full_bin)
+    node.has_full_bin = False
     node.slot, node.feature, node.left, node.gain = -1, -1, 0, 0.0
 
 
@@ -83,7 +87,7 @@ def describe_roots(
 @bare_step
 def _list_job(nodes: Array, built: int, sibling: int, job: Integers) -> None:
     job[BUILT], job[SIBLING], nodes[built].is_idle = built, sibling, 0
-    job[TREE], job[IS_PACKED] = nodes[built].tree, nodes[built].is_packed
+    job[TREE], job[IS_PACKED] = nodes[built].tree, nodes[built].bins_fit
 
 
 @bare_kernel

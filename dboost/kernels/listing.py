@@ -16,8 +16,8 @@ from dboost.kernels.packing import CHUNK
 from dboost.kernels.routing import EXCLUDED, IDLE, NODE_SHIFT
 
 # The columns of a table of jobs: the node whose histogram is built, its sibling or -1, its tree,
-# and the first of its planes in the reply. It has a plane for each channel and kind of sum. If all
-# its rows fit one chunk, it stays packed and needs only a plane for each channel and word.
+# and the first of its planes in the reply. It has a plane for each channel and kind of sum. If no
+# bin can have more rows than a chunk, it stays packed: a plane for each channel and word.
 BUILT, SIBLING, TREE, PLANE, IS_PACKED = range(5)
 JOB_SIZE = 5
 
@@ -28,7 +28,7 @@ ROW_BITS = 20
 MOST_BLOCK_ROWS = (1 << ROW_BITS) - 64  # so that no entry is all ones
 MOST_SLOTS = 1 << (32 - ROW_BITS)
 ROW_MASK = (1 << ROW_BITS) - 1
-TILE = 2048
+TILE = 1024  # rows; fewer than a chunk
 
 
 def root_job(tree: int) -> tuple[int, ...]:
@@ -88,7 +88,8 @@ def list_rows(
             job = jobs[end_job]
             for channel in range(n_channels):
                 slot = (job[BUILT] - low) * n_channels + channel
-                slots[slot, END], slots[slot, SLOT], slots[slot, IS_FIRST] = 0, slot, 1
+                slots[slot, END] = -MOST_BLOCK_ROWS * job[IS_PACKED]  # which then never fills
+                slots[slot, SLOT], slots[slot, IS_FIRST] = slot, 1
                 slots[slot, PLANE] = job[PLANE] + channel * n_planes[job[IS_PACKED]] // n_channels
                 slots[slot, IS_PACKED] = job[IS_PACKED]
             end_job += 1
@@ -96,28 +97,32 @@ def list_rows(
         n_slots = max(n_slots, (high - low + 1) * n_channels)
 
         # The trees of every fold share the gradients of their output.
-        first_words, second_words = (
-            pairs[tree % len(pairs), 0, start:],
-            pairs[tree % len(pairs), 1, start:],
-        )
+        own_pairs = pairs[tree % len(pairs)]
+        has_many_slots = low < high or n_channels > 1
         for first in range(start, stop, TILE):
             own = states[tree, first : min(first + TILE, stop)]
             _mark(own, first - start, low, high, classes[first:], n_channels, tile)
             listed = end
             for row in range(0, len(own), SIFTED):
                 end = sift(tile, row, entries, end)
-            for index in range(listed, end):
-                entry = unsigned(entries[unsigned(index)])
-                row, slot = entry & unsigned(ROW_MASK), entry >> unsigned(ROW_BITS)
-                prefetch(first_words, np.int64(row) + TILE)
-                words[unsigned(len(blank) * index)] = np.float64(first_words[row]).view(np.int64)
-                if len(blank) > 1:
-                    prefetch(second_words, np.int64(row) + TILE)
-                    words[unsigned(2 * index + 1)] = np.float64(second_words[row]).view(np.int64)
-                slots[slot, END] += 1
-                if slots[slot, END] == CHUNK:
-                    _end_chunk(slots[slot], index + 1, chunks[n_chunks])
-                    n_chunks += 1
+            for index in range(unsigned(listed), unsigned(end)):
+                entry = np.int64(entries[index])
+                row, slot = start + (entry & ROW_MASK), entry >> ROW_BITS
+                for lane in range(len(blank)):
+                    prefetch(own_pairs[lane], row + 2 * TILE)
+                    word = np.float64(own_pairs[lane, unsigned(row)]).view(np.int64)
+                    words[unsigned(len(blank) * np.int64(index) + lane)] = word
+                if has_many_slots:
+                    slots[slot, END] += 1
+                    if slots[slot, END] == CHUNK:
+                        _end_chunk(slots[slot], np.int64(index) + 1, chunks[n_chunks])
+                        n_chunks += 1
+            if not has_many_slots:
+                slots[0, END] += end - listed
+                if slots[0, END] >= CHUNK:
+                    excess = slots[0, END] - CHUNK
+                    _end_chunk(slots[0], end - excess, chunks[n_chunks])
+                    slots[0, END], n_chunks = excess, n_chunks + 1
 
         for number in range(first_job, end_job):
             for channel in range(n_channels):

@@ -12,7 +12,7 @@ from dboost.kernels.gains import NEWTON, may_improve
 from dboost.kernels.intrinsics import ACCUMULATED, accumulate
 from dboost.kernels.jit import bare_kernel, bare_step
 from dboost.kernels.listing import BUILT, IS_PACKED, PLANE, SIBLING
-from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN, MASK, SHIFT, WORD
+from dboost.kernels.packing import CHUNK, COUNT, GRADIENT, HESSIAN, MASK, SHIFT, WORD
 from dboost.kernels.splits import search_column
 
 # The features open to a tree, and one more entry that holds where the last one ends.
@@ -58,13 +58,26 @@ def _subtract(
 
 
 @bare_step
+def _extract(source: Integers, field: Integers, target: Integers) -> None:
+    shift, mask = field[SHIFT], field[MASK]
+    for cell in range(len(source)):
+        target[cell] = source[cell] >> shift & mask
+
+
+@bare_step
+def _fullest(counts: Integers, is_running: bool) -> Any:
+    most, later = counts[0], counts[1:]
+    for cell in range(len(later)):
+        most = max(most, later[cell] - (counts[cell] if is_running else 0))
+    return most
+
+
+@bare_step
 def _unpack(slots: Integers, slot: int, start: int, n_bins: int, fields: Any, sums: Any) -> None:
     for channel in range(len(sums)):
         for kind in range(len(fields)):
-            source = slots[channel * len(fields) + fields[kind, WORD], slot, start:]
-            target, shift, mask = sums[channel, kind], fields[kind, SHIFT], fields[kind, MASK]
-            for cell in range(n_bins):
-                target[cell] = source[cell] >> shift & mask
+            source = slots[channel * len(fields) + fields[kind, WORD], slot, start : start + n_bins]
+            _extract(source, fields[kind], sums[channel, kind])
 
 
 @bare_kernel
@@ -95,25 +108,28 @@ def search_nodes(
     for place in range(share, len(jobs), n_shares):
         job = jobs[place]
         members = job[BUILT : SIBLING + (job[SIBLING] >= 0)]
-        own_slot, sibling = nodes[members[0]].slot, nodes[members[-1]]
+        own, sibling = nodes[members[0]], nodes[members[-1]]
         n_planes = n_words if job[IS_PACKED] else n_kinds
         keeps_sibling = sibling.depth + 1 < rules.max_depth
         for position in range(len(columns) - 1):
             column, start = columns[position], columns[position].start
             n_bins, offset = columns[position + 1].start - start, start - columns[0].start
-            slots, slot, first = (kept, own_slot, start) if own_slot >= 0 else (spare, _OWN, 0)
+            slots, slot, first = (kept, own.slot, start) if own.slot >= 0 else (spare, _OWN, 0)
             for channel in range(n_channels):
-                for plane in range(n_planes):
-                    source = built[
-                        job[PLANE] + channel * n_planes + plane, offset : offset + n_bins
-                    ]
-                    target = slots[channel * n_kinds + plane, slot, first:]
+                for plane in range(n_words if own.is_packed else n_kinds):
+                    field = formats[job[IS_PACKED] - own.is_packed, plane]
+                    row = job[PLANE] + channel * n_planes + field[WORD]
+                    source = built[row, offset : offset + n_bins]
+                    target = slots[channel * n_kinds + plane, slot, first : first + n_bins]
+                    if job[IS_PACKED] > own.is_packed:  # its running sums would overflow a word
+                        _extract(source, field, target)
+                        source = target
                     _take(source, not column.categorical, target)
             for member in range(len(members)):
                 index = members[member]
                 node = nodes[index]
                 if member:
-                    fields = formats[job[IS_PACKED] - node.is_packed]
+                    fields = formats[own.is_packed - node.is_packed]
                     for channel in range(0, n_channels * n_kinds, n_kinds):
                         for plane in range(n_words if node.is_packed else n_kinds):
                             _subtract(
@@ -124,6 +140,9 @@ def search_nodes(
                     slots, slot, first = (
                         (kept, node.slot, start) if keeps_sibling else (spare, _OTHER, 0)
                     )
+                for channel in range(n_channels * (1 - node.bins_fit)):
+                    counts = slots[(channel + 1) * n_kinds - 1, slot, first : first + n_bins]
+                    node.has_full_bin |= _fullest(counts, not column.categorical) > CHUNK
                 if not node.open or (len(allowed) and not allowed[place, member, position]):
                     continue
                 fields = formats[node.is_packed]

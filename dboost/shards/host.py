@@ -95,12 +95,18 @@ class ShardHost:
         self._drop_damaged()
         if ensemble.stages:
             self.drop(self.part_ids)
-        for shards in self._parts.values():
-            for shard in shards:
+        for part in self._parts.values():
+            for shard in part:
                 shard.end()
         self._run = plan, ensemble, HistogramBuilder(plan, self._crew, self._budget)
         self._stages = list(ensemble.stages)
-        self._over(self._shards(plan), plan, lambda shard: shard.begin(plan, ensemble.intercept))
+        # Writing to a mapped file costs far more than reading, so the bins are the first to go.
+        shards = self._shards(plan)
+        fixed = [slab for part in self._parts.values() for shard in part for slab in shard.slabs]
+        self._store.make_room(sum(shard.state_bytes(plan) for shard in shards), fixed)
+        for shard in shards:
+            shard.reserve_states(plan)
+        self._over(shards, plan, lambda shard: shard.begin(plan, ensemble.intercept))
 
     def catch_up(self, stages: Sequence[Stage]) -> None:
         """Apply those of a run's stages that this host lacks."""

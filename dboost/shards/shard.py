@@ -12,7 +12,7 @@ from dboost.kernels.hashing import salt, uniform
 from dboost.kernels.routing import NODE_SHIFT
 from dboost.losses import Scored
 from dboost.protocol import Plan, Routing
-from dboost.shards.store import Fields, Slab, Store
+from dboost.shards.store import Fields, Slab, Store, size_of
 
 TRAINING = 0  # a row's role; holdout i of the plan has role i + 1
 
@@ -47,7 +47,8 @@ class Shard:
         self.n_rows = fixed.fields["target"][0][0]
         self._store = store
         self._fixed, self._sparse = fixed, sparse
-        self._state: Slab | None = None
+        self._states: Slab | None = None
+        self._scores: Slab | None = None
         self._sample: Slab | None = None
         self.n_learning_rows = self.n_rows
         self.packed_for_stage = -1
@@ -58,11 +59,13 @@ class Shard:
 
     @property
     def slabs(self) -> list[Slab]:
-        slabs = self._fixed, self._sparse, self._state, self._sample
+        slabs = self._fixed, self._sparse, self._states, self._scores, self._sample
         return [slab for slab in slabs if slab is not None]
 
     def open(self) -> Arrays:
-        return self._fixed.open() | self._state.open() if self._state else self._fixed.open()
+        assert self._states is not None
+        assert self._scores is not None
+        return {**self._fixed.open(), **self._states.open(), **self._scores.open()}
 
     def open_learning_rows(self) -> Arrays:
         """The rows that trees are grown on: a compact copy of a small sample, or else all."""
@@ -82,15 +85,21 @@ class Shard:
             self._sample = self._store.allocate(fields)
         self.n_learning_rows = n_rows
 
+    def state_bytes(self, plan: Plan) -> int:
+        return size_of(self._states_field(plan)) + size_of(self._score_fields(plan))
+
+    def reserve_states(self, plan: Plan) -> None:
+        """They are written at every level, so they should come first to the memory that is left."""
+        self._states = self._states or self._store.allocate(self._states_field(plan))
+
     def begin(self, plan: Plan, intercept: tuple[float, ...]) -> None:
         """Set up the state of a run, with every score at the intercept plus the offset."""
-        self.end()
-        self._state = self._store.allocate(self._state_fields(plan))
+        self.reserve_states(plan)
+        self._scores = self._store.allocate(self._score_fields(plan))
         self.blocks = self._cut_into_blocks(max(_BLOCK_VALUES // plan.n_outputs // 256, 1) * 256)
         self.position, self.packed_for_stage = Position.UNKNOWN, -1
         probes = []
-        for start, stop in self.blocks:
-            arrays = self.open()
+        for arrays, start, stop in self._open_blocks():
             scores = arrays["scores"][:, start:stop]
             scores[:] = np.array(intercept)[:, None]
             if "offset" in arrays:
@@ -106,9 +115,9 @@ class Shard:
         self.probes = np.concatenate(probes) if probes else self.probes[:0]
 
     def end(self) -> None:
-        self._store.free(self._state)
-        self._store.free(self._sample)
-        self._state = self._sample = None
+        for slab in self._states, self._scores, self._sample:
+            self._store.free(slab)
+        self._states = self._scores = self._sample = None
         self.n_learning_rows = self.n_rows
 
     def free(self) -> None:
@@ -119,8 +128,7 @@ class Shard:
     def settled_blocks(self, routing: Routing | None) -> Iterator[tuple[Arrays, int, int]]:
         """Each block (arrays, start, stop), its rows moved to the leaves of `routing`."""
         from_roots = self.position is Position.UNKNOWN
-        for start, stop in self.blocks:
-            arrays = self.open()
+        for arrays, start, stop in self._open_blocks():
             if routing is not None and self.position is not Position.AT_LEAVES:
                 for tree in range(routing.n_trees * from_roots):
                     arrays["states"][tree, start:stop] = tree << NODE_SHIFT
@@ -129,12 +137,25 @@ class Shard:
         if routing is not None:
             self.position = Position.AT_LEAVES
 
-    def _state_fields(self, plan: Plan) -> Fields:
-        n, settings = self.n_rows, plan.settings
+    def _open_blocks(self) -> Iterator[tuple[Arrays, int, int]]:
+        """With many classes, the state is too large to stay mapped from block to block."""
+        arrays = self.open()
+        is_too_large = self._scores is not None and self._scores.size > self._store.most_mapped
+        for start, stop in self.blocks:
+            yield arrays, start, stop
+            arrays = self.open() if is_too_large else arrays
+
+    def _states_field(self, plan: Plan) -> Fields:
+        settings = plan.settings
         n_folds = settings.stage_folds if settings.stage_search and not self.validation else 1
+        n_states = plan.n_trees * n_folds << plan.greatest_depth + 1 + NODE_SHIFT
+        dtype = np.uint16 if n_states <= 1 << 16 else np.uint32
+        return {"states": ((plan.n_trees * n_folds, self.n_rows), dtype)}
+
+    def _score_fields(self, plan: Plan) -> Fields:
+        n = self.n_rows
         fields: dict[str, tuple[tuple[int, ...], type]] = {
-            "scores": ((plan.n_outputs, n), np.float64),
-            "states": ((plan.n_trees * n_folds, n), _state_type(plan, n_folds)),
+            "scores": ((plan.n_outputs, n), np.float64)
         }
         if plan.class_values is not None:
             fields["classes"] = (n,), np.float64
@@ -155,11 +176,6 @@ class Shard:
 def bins_field(like: Bins, n_rows: int) -> tuple[tuple[int, int], Any]:
     """Columns lie an odd number of cache lines apart, so that they do not share cache sets."""
     return (len(like), (-(-n_rows // CACHE_LINE) | 1) * CACHE_LINE), like.dtype
-
-
-def _state_type(plan: Plan, n_folds: int) -> type:
-    n_nodes = plan.n_trees * n_folds << (plan.greatest_depth + 1)
-    return np.uint16 if n_nodes << NODE_SHIFT <= 1 << 16 else np.uint32
 
 
 def targets_of(arrays: Arrays) -> Floats:

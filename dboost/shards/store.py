@@ -6,7 +6,7 @@ import mmap
 import os
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -120,12 +120,18 @@ class Slab:
             return self._resident
         return _views(self.file.map(self.extent), self.fields)
 
+    def move_to(self, file: SpillFile) -> None:
+        self.extent = file.reserve(self.size)
+        for name, array in _views(file.map(self.extent), self.fields).items():
+            array[:] = self._resident[name]
+        self.file, self._resident = file, {}
+
 
 class Store:
     """Hands out slabs. Thread-safe."""
 
     def __init__(self, budget: Budget, cache_dir: str | None) -> None:
-        self._room, self._most_mapped = budget.resident, budget.shard
+        self._room, self.most_mapped = budget.resident, budget.shard
         self._cache_dir = cache_dir
         self._file: SpillFile | None = None
         self._lock = threading.Lock()
@@ -135,8 +141,15 @@ class Store:
             if size_of(fields) <= self._room:
                 self._room -= size_of(fields)
                 return Slab(fields, None)
-            self._file = self._file or SpillFile(self._cache_dir, self._most_mapped)
-            return Slab(fields, self._file)
+            return Slab(fields, self._spill_file())
+
+    def make_room(self, size: int, idle: Iterable[Slab]) -> None:
+        """Spill some of these slabs, which no thread may be using, until `size` bytes are free."""
+        with self._lock:
+            for slab in idle:
+                if self._room < size and slab.file is None:
+                    slab.move_to(self._spill_file())
+                    self._room += slab.size
 
     def free(self, slab: Slab | None) -> None:
         with self._lock:
@@ -160,3 +173,7 @@ class Store:
         with self._lock:
             if self._file is not None:
                 self._file.close()
+
+    def _spill_file(self) -> SpillFile:
+        self._file = self._file or SpillFile(self._cache_dir, self.most_mapped)
+        return self._file

@@ -1,6 +1,7 @@
 """Race dboost and its peers from a Parquet folder to a model: python -m benchmarks.race --help"""
 
 import dataclasses
+import itertools
 import json
 import multiprocessing
 import os
@@ -152,26 +153,31 @@ def run(contestant: str, job: Job) -> Result | str:
 
 
 def table(runs: Mapping[str, list[Result | str]]) -> str:
-    """Markdown, with the median of each figure over the repeats."""
-    medians = {
-        name: Result(*map(statistics.median, zip(*results, strict=True)))
+    """Markdown, with the mean of the test loss over the repeats and the median of the rest."""
+    figures = {
+        name: Result(*map(statistics.median, columns[:-1]), statistics.mean(columns[-1]))
         for name, results in runs.items()
         if not any(isinstance(result, str) for result in results)
+        for columns in [list(zip(*results, strict=True))]
     }
-    peers = [result.seconds for name, result in medians.items() if not name.startswith("dboost")]
+    peers = [result for name, result in figures.items() if not name.startswith("dboost")]
     lines = [
-        "| Contestant | Seconds | CPU seconds | Peak MB | Test loss | Speed over fastest peer |",
-        "|---|--:|--:|--:|--:|--:|",
+        "| Contestant | Seconds | CPU seconds | Peak MB | Test loss "
+        "| Speed over fastest peer | Loss over best peer |",
+        "|---|--:|--:|--:|--:|--:|--:|",
     ]
     for name, results in runs.items():
-        if result := medians.get(name):
-            ratio = f"{min(peers) / result.seconds:.2f}x" if peers else ""
-            lines.append(
-                f"| {name} | {result.seconds:.3f} | {result.cpu_seconds:.2f} "
-                f"| {result.peak_bytes / 1e6:.0f} | {result.test_loss:.5f} | {ratio} |"
-            )
-        else:
-            lines.append(f"| {name} | {next(r for r in results if isinstance(r, str))} | | | | |")
+        if (result := figures.get(name)) is None:
+            lines.append(f"| {name} | {next(r for r in results if isinstance(r, str))} | | | | | |")
+            continue
+        speed = loss = ""
+        if peers:
+            speed = f"{min(peer.seconds for peer in peers) / result.seconds:.2f}x"
+            loss = f"{result.test_loss / min(peer.test_loss for peer in peers) - 1:+.2%}"
+        lines.append(
+            f"| {name} | {result.seconds:.3f} | {result.cpu_seconds:.2f} "
+            f"| {result.peak_bytes / 1e6:.0f} | {result.test_loss:.5f} | {speed} | {loss} |"
+        )
     return "\n".join(lines)
 
 
@@ -216,7 +222,7 @@ def _listed(known: Mapping[str, Any]) -> Any:
 @click.option("--threads", default=2, type=click.IntRange(1), help="Or one-thread Dask workers.")
 @click.option("--scale", default=1.0, help="Multiplies the number of rows.")
 @click.option("--seed", default=0, help="Each seed gives other rows and another signal.")
-@click.option("--repeats", default=1, type=click.IntRange(1), help="Runs to take the median of.")
+@click.option("--repeats", default=1, type=click.IntRange(1), help="Runs, each on the next seed.")
 @click.option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),
@@ -243,17 +249,17 @@ def main(
     any_failed = False
     for name in shapes:
         shape = SHAPES[name]
-        folder = generate(shape, data_dir, seed, scale)
-        n_rows = sum(pq.read_metadata(path).num_rows for path in (folder / "train").iterdir())
+        folders = [generate(shape, data_dir, seed + step, scale) for step in range(repeats)]
+        n_rows = sum(pq.read_metadata(path).num_rows for path in (folders[0] / "train").iterdir())
         for variant in variants:
             chosen = {**MATCHED, **shape.options, **VARIANTS[variant], **options}
             chosen["n_estimators"] = stages or chosen["n_estimators"]
-            job = Job(folder, chosen, shape.n_classes, threads, validate=variant == "validation")
             runs: dict[str, list[Result | str]] = {
                 contestant: [] for contestant in contestants or shape.contestants
             }
             # Contestants take turns, so that a slow spell of the machine falls on all of them.
-            for contestant in list(runs) * repeats:
+            for folder, contestant in itertools.product(folders, runs):
+                job = Job(folder, chosen, shape.n_classes, threads, variant == "validation")
                 runs[contestant].append(run(contestant, job))
                 any_failed |= "failed" in runs[contestant]
             click.echo(

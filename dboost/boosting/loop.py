@@ -1,7 +1,6 @@
 """Forward stagewise additive modelling: the one loop behind every method."""
 
 from collections.abc import Generator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +16,7 @@ from dboost.model.ensemble import Ensemble, Stage
 from dboost.protocol import Advance, Basis, Measure, Plan, Reading, Rows
 
 
-def boost(rows: Rows, plan: Plan, ensemble: Ensemble) -> Generator[Stage, None, None]:
+def boost(rows: Rows, plan: Plan, ensemble: Ensemble, crew: Crew) -> Generator[Stage, None, None]:
     """The stages that follow `ensemble`, whose scores the rows must hold.
 
     If its last stage was added but not yet measured, that one comes first.
@@ -28,22 +27,21 @@ def boost(rows: Rows, plan: Plan, ensemble: Ensemble) -> Generator[Stage, None, 
         stages[-1] = _measured(stages[-1], reading, rows, plan)
         yield stages[-1]
 
-    with closing(Crew(plan.capacity.n_threads)) as crew:
-        grower, stopper = Grower(rows, plan, crew), Stopper(plan, stages)
-        rule = (AdaBoostRule if plan.votes else GradientRule)(rows, plan, grower.trees)
-        while not stopper.is_over:
-            grower.finished_record = stages[-1].record if stages else None
-            targets = rule.targets(len(stages), reading)
-            sizes = choose_sizes(rows, grower, rule, targets, settings)
-            forest = grower.grow(targets, replace(settings, **sizes) if sizes else settings)  # type: ignore[arg-type]
-            if (term := rule.term(forest, stages)) is None:
-                return
-            stage = Stage(tuple(term.trees), term.weight, term.record | sizes)
-            step = Basis(term.basis.routing, term.weight * term.basis.values)
-            reading = rows.ask(Advance(stage, step))
-            stages.append(_measured(stage, reading, rows, plan))
-            stopper.see(stages[-1])
-            yield stages[-1]
+    grower, stopper = Grower(rows, plan, crew), Stopper(plan, stages)
+    rule = (AdaBoostRule if plan.votes else GradientRule)(rows, plan, grower.trees)
+    while not stopper.is_over:
+        grower.finished_record = stages[-1].record if stages else None
+        targets = rule.targets(len(stages), reading)
+        sizes = choose_sizes(rows, grower, rule, targets, settings)
+        forest = grower.grow(targets, replace(settings, **sizes) if sizes else settings)  # type: ignore[arg-type]
+        if (term := rule.term(forest, stages)) is None:
+            return
+        stage = Stage(tuple(term.trees), term.weight, term.record | sizes)
+        step = Basis(term.basis.routing, term.weight * term.basis.values)
+        reading = rows.ask(Advance(stage, step))
+        stages.append(_measured(stage, reading, rows, plan))
+        stopper.see(stages[-1])
+        yield stages[-1]
 
 
 def _measure_again(rows: Rows, name: str, metrics: Sequence[Metric]) -> Any:

@@ -93,7 +93,7 @@ class Seat:
 
     async def _collect(self, epoch: int) -> wire.Packed:
         if self._coordinator is None:
-            stages = boost(_TreeRows(self, epoch), self._plan, self._ensemble)
+            stages = boost(_TreeRows(self, epoch), self._plan, self._ensemble, self._host.crew)
             self._coordinator = Coordinator(stages, self._thread)
         return await asyncio.to_thread(wire.pack, await self._coordinator.next_batch())
 

@@ -42,7 +42,7 @@ class ShardHost:
     def __init__(self, n_threads: int, memory_limit: int, cache_dir: str | None) -> None:
         self._budget = Budget(memory_limit, n_threads)
         self._store = Store(self._budget, cache_dir)
-        self._crew = Crew(n_threads)
+        self.crew = Crew(n_threads)
         self._parts: dict[int, list[Shard]] = {}
         self._lock = threading.Lock()
         self._run: tuple[Plan, Ensemble, HistogramBuilder] | None = None
@@ -98,7 +98,7 @@ class ShardHost:
         for part in self._parts.values():
             for shard in part:
                 shard.end()
-        self._run = plan, ensemble, HistogramBuilder(plan, self._crew, self._budget)
+        self._run = plan, ensemble, HistogramBuilder(plan, self.crew, self._budget)
         self._stages = list(ensemble.stages)
         # Writing to a mapped file costs far more than reading, so the bins are the first to go.
         shards = self._shards(plan)
@@ -149,7 +149,7 @@ class ShardHost:
                 return self._over(shards, plan, lambda s: readings.target_totals(s, plan))
 
     def close(self) -> None:
-        self._crew.close()
+        self.crew.close()
         self.drop(self.part_ids)
         self._store.close()
         self._run, self._stages = None, []
@@ -179,9 +179,9 @@ class ShardHost:
     def _over(self, shards: list[Shard], plan: Plan, work: Callable[[Shard], Any]) -> Any:
         """The sum of `work` over the shards, which the threads take as they come free."""
         n_scores = sum(shard.n_rows for shard in shards) * plan.n_outputs
-        n_shares = self._crew.shares_for(n_scores * UPDATES_PER_SCORE, len(shards))
+        n_shares = self.crew.shares_for(n_scores * UPDATES_PER_SCORE, len(shards))
         waiting = iter(shards)
-        shares = self._crew.run(n_shares, lambda _: reduce(combine, map(work, waiting), None))
+        shares = self.crew.run(n_shares, lambda _: reduce(combine, map(work, waiting), None))
         return reduce(combine, shares)
 
     def _drop_damaged(self) -> ShardLostError | None:

@@ -53,7 +53,9 @@ class LocalSite(ThreadRunner):
         stages, rows = list(ensemble.stages), SimpleNamespace(ask=self._host.answer)
         while True:
             try:
-                for stage in boost(rows, plan, replace(ensemble, stages=tuple(stages))):
+                for stage in boost(
+                    rows, plan, replace(ensemble, stages=tuple(stages)), self._host.crew
+                ):
                     stages.append(stage)
                     yield stage
                 return

@@ -44,7 +44,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "interaction": {"interaction_constraints": [[f"x{number}" for number in range(8)]]},
     "spilled": {"memory_limit": "64MB"},
 }
-WARM_UP_ROWS = 2_000
+WARM_UP_VALUES = 2_000_000  # of a file; some kernels serve only larger inputs
 MEMORY_POLL_SECONDS = 0.1
 
 
@@ -91,7 +91,7 @@ def _warm_up_job(job: Job, folder: Path) -> Job:
     for split in ("train", "test"):
         (folder / split).mkdir()
         for path in sorted(job.train.iterdir())[:2]:
-            rows = next(pq.ParquetFile(path).iter_batches(WARM_UP_ROWS))
+            rows = next(pq.ParquetFile(path).iter_batches(WARM_UP_VALUES // len(job.features)))
             with pq.ParquetWriter(folder / split / path.name, rows.schema) as writer:
                 writer.write(rows)
     return dataclasses.replace(job, folder=folder, options={**job.options, "n_estimators": 2})

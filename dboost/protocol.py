@@ -69,6 +69,10 @@ class Plan:
         return 1 if self.votes else self.n_outputs
 
     @cached_property
+    def most_bins(self) -> int:
+        return int(self.binning.n_bins.max())
+
+    @cached_property
     def greatest_depth(self) -> int:
         return max((self.settings.stage_search or {}).get("max_depth", [self.settings.max_depth]))
 

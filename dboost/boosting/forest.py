@@ -6,8 +6,8 @@ import numpy as np
 
 from dboost.arrays import Array, Flags, Floats, Integers, Words
 from dboost.data.binning import Binning
-from dboost.kernels.forest import NODE, arrange
-from dboost.model.tree import LEAF, NUMERIC, Tree
+from dboost.kernels.forest import NODE, arrange, describe_trees
+from dboost.model.tree import NUMERIC, Tree
 from dboost.protocol import Plan, Routing
 
 _NO_WORDS = np.empty(0, np.uint64)
@@ -23,9 +23,10 @@ class Forest:
         room = 128 * n_trees
         self._room = np.zeros(room, NODE)
         self.nodes = self._room[:n_trees]
-        self.nodes["tree"], self.nodes["slot"], self.nodes["parent"] = np.arange(n_trees), -1, -1
-        self.sums, self.left_sums = np.empty((2, room, *plan.cell_shape), np.int64)
-        self.sides = np.empty((room, -(-int(n_bins.max()) // 64)), np.uint64)
+        self.nodes["slot"] = -1
+        self.sums = np.empty((room, *plan.cell_shape), np.int64)
+        self.left_sums = np.empty_like(self.sums)
+        self.sides = np.empty((room, -(-plan.most_bins // 64)), np.uint64)
         # Once grown: the splits that stand. Rows may have gone on past the others.
         self.is_split: Flags = np.zeros(n_trees, np.bool_)
 
@@ -66,34 +67,29 @@ class TreeMaker:
 
     def make(self, forest: Forest, order: Integers, starts: Integers, values: Floats) -> list[Tree]:
         """The trees of `forest.arranged()`, where `values` follows `order`."""
-        nodes, is_split = forest.nodes.take(order), forest.is_split[order]
-        feature = np.where(is_split, nodes["feature"], LEAF)
-        is_set = is_split & (self._n_categories[feature] > 0)
-        is_numeric = is_split & ~is_set
-        edge = (self._edge_starts[feature] + nodes["threshold_bin"]) * is_numeric
-        threshold, missing_left = self._edges[edge], is_numeric & (nodes["missing_left"] != 0)
-        gain, count = nodes["gain"] * is_split, np.maximum(nodes["count"], 1)
-        cover = nodes["hessian"] / forest.scales[1]
+        n = len(order)
+        whole, real, flags = np.empty((4, n), np.int64), np.empty((3, n)), np.empty(n, np.bool_)
+        n_sets = describe_trees(
+            forest.nodes, forest.is_split, order, starts, self._edges, self._edge_starts,
+            forest.scales[1], whole, real, flags,
+        )  # fmt: skip
         trees = []
         for start, stop in pairwise(starts.tolist()):
             own = slice(start, stop)
-            # Breadth first, the children of the i-th split are nodes 2i - 1 and 2i.
-            left = (2 * is_split[own].cumsum() - 1) * is_split[own]
-            sets = self._sets(is_set[own], feature[own], order[own], forest.sides)
+            feature, set_start, words = whole[0, own], whole[2, own], _NO_WORDS
+            if n_sets:
+                words = self._sets(set_start, feature, order[own], forest.sides)
             trees.append(
                 Tree(
-                    feature[own], left, threshold[own], missing_left[own], *sets,
-                    values[own], gain[own], count[own], cover[own],
+                    feature, whole[1, own], real[0, own], flags[own], set_start, words,
+                    values[own], real[1, own], whole[3, own], real[2, own],
                 )
             )  # fmt: skip
         return trees
 
-    def _sets(
-        self, is_set: Flags, feature: Integers, order: Integers, sides: Words
-    ) -> tuple[Integers, Words]:
-        set_start = np.full(len(is_set), NUMERIC)
-        if not is_set.any():
-            return set_start, _NO_WORDS
+    def _sets(self, set_start: Integers, feature: Integers, order: Integers, sides: Words) -> Words:
+        """The words of a tree's sets. Their starts are written to `set_start`."""
+        is_set = set_start != NUMERIC
         n_categories = self._n_categories[feature[is_set]]
         n_words = -(-n_categories // 64)
         set_start[is_set] = n_words.cumsum() - n_words
@@ -104,4 +100,4 @@ class TreeMaker:
         words[np.arange(len(words)), n_words - 1] &= ~np.uint64(0) >> (-n_categories % 64).view(
             np.uint64
         )
-        return set_start, words[np.arange(words.shape[1]) < n_words[:, None]]
+        return words[np.arange(words.shape[1]) < n_words[:, None]]

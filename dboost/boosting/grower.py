@@ -53,7 +53,7 @@ class Grower:
         self._reply_cells = reply // 8
         # A reply is cut by features first, because each cut by nodes reads all the bins again.
         self._reply_planes = self._reply_cells // int(np.sort(n_bins)[-SECTION:].sum())
-        node_tables = 8 * plan.n_planes[1] * slot_cells(int(n_bins.max()))
+        node_tables = 8 * plan.n_planes[1] * slot_cells(plan.most_bins)
         span = min(budget.tables // node_tables, MOST_SLOTS // plan.n_channels)
         self._span = max(span, 1)
         n_slots = min(budget.kept_histograms // (8 * n_planes * n_all), _most_open_nodes(plan))
@@ -61,7 +61,7 @@ class Grower:
         self._kept = aligned_zeros((n_planes, n_slots, n_all), np.int64)
         self._taken = np.empty(n_slots, np.bool_)
         self._workspaces = [
-            new_workspace(*plan.cell_shape, int(n_bins.max())) for _ in range(crew.n_threads)
+            new_workspace(*plan.cell_shape, plan.most_bins) for _ in range(crew.n_threads)
         ]
 
     def grow(self, targets: Targets, settings: Settings, n_folds: int = 1) -> Forest:

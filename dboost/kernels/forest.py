@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dboost.arrays import Array, Flags, Integers
+from dboost.arrays import Array, Flags, Floats, Integers
 from dboost.kernels.gains import NEWTON, leaf_value, node_score
 from dboost.kernels.jit import bare_kernel, bare_step, kernel
 from dboost.kernels.listing import BUILT, IS_PACKED, PLANE, SIBLING, TREE
@@ -232,3 +232,39 @@ def arrange(nodes: Array, is_split: Flags, n_trees: int) -> tuple[Integers, Inte
         if places[index] < 0:
             places[index] = places[nodes[index].parent]
     return order[:end], starts, places
+
+
+@bare_kernel
+def describe_trees(
+    nodes: Array,
+    is_split: Flags,
+    order: Integers,
+    starts: Integers,
+    edges: Floats,
+    edge_starts: Integers,
+    hessian_scale: float,
+    whole: Integers,
+    real: Floats,
+    missing_left: Flags,
+) -> int:
+    """Fill the arrays of `dboost.model.tree.Tree` in the order of `arrange`, and count the sets.
+
+    `whole` is the features, left children, starts of sets (0 for each) and counts. `real` is the
+    thresholds, gains and covers. `edges[edge_starts[feature] + bin]` is the threshold after a bin.
+    """
+    n_sets = 0
+    for tree in range(len(starts) - 1):
+        left = 1
+        for place in range(starts[tree], starts[tree + 1]):
+            node, splits = nodes[order[place]], is_split[order[place]]
+            is_numeric = splits and node.threshold_bin > 0
+            is_set = splits and not is_numeric
+            whole[0, place], whole[1, place] = node.feature if splits else -1, left * splits
+            whole[2, place], whole[3, place] = is_set - 1, max(node.count, 1)
+            real[0, place] = 0.0
+            if is_numeric:
+                real[0, place] = edges[edge_starts[node.feature] + node.threshold_bin]
+            real[1, place], real[2, place] = node.gain * splits, node.hessian / hessian_scale
+            missing_left[place] = is_numeric and node.missing_left
+            left, n_sets = left + 2 * splits, n_sets + is_set
+    return n_sets

@@ -10,6 +10,7 @@ from dboost.kernels.jit import bare_step, unsigned
 from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN, MASK, SHIFT
 
 NEWTON, LEAST_ERROR, GINI = 0, 1, 2
+_SLACK = 2.0**-44  # of a score: more than two ways of rounding it differ by
 
 # What a whole tree is grown under, as one record.
 RULES = np.dtype(
@@ -66,12 +67,6 @@ def node_score(sums: Integers, node: Any, rules: Any) -> Any:
 
 
 @bare_step
-def _as_fraction(left: float, right: float, below: float, above: float) -> Any:
-    """The score of a cut with these gradients and curvatures, before the division."""
-    return left * left * above + right * right * below, below * above
-
-
-@bare_step
 def may_improve(
     gradients: Integers,
     hessians: Integers,
@@ -83,29 +78,31 @@ def may_improve(
 ) -> Any:
     """Whether a cut of these running sums could beat the node's best. Most columns end here.
 
-    It leaves out the rules that only lower a score, and needs no division and no stores.
+    It leaves out the rules that only lower a score. With curvatures b and a on the two sides, a
+    score is then what the node would have at a + b, plus (a + b) / (a b) times the squared distance
+    of the left gradient from its share of the total. That is tested in the units of the sums.
     """
     floor = node.own_score + rules.min_split_gain
     lead = max(np.sqrt(max(node.score - floor, 0.0)) - rules.noise, 0.0)
-    bar = floor + lead * lead if rules.noise > 0 else node.score
-    gradient_unit, hessian_unit = rules.gradient_unit, rules.hessian_unit
+    bar = (floor + lead * lead if rules.noise > 0 else node.score) * (1 - _SLACK)
+    bar *= rules.hessian_unit / rules.gradient_unit / rules.gradient_unit
+    reg_lambda = rules.reg_lambda / rules.hessian_unit
+    both = node.hessian + 2 * reg_lambda
+    mean = total / both
+    limit = (bar - total * mean) / both
     gradient_shift, hessian_shift = fields[GRADIENT, SHIFT], fields[HESSIAN, SHIFT]
     hessian_mask, count_mask = fields[HESSIAN, MASK], fields[COUNT, MASK]
-    all_gradients, all_hessians = total * gradient_unit, node.hessian * hessian_unit
-    reg_lambda, span = rules.reg_lambda, unsigned(node.count - 2 * rules.min_samples_leaf)
+    span = unsigned(node.count - 2 * rules.min_samples_leaf)
     found, n_rest = False, counts[0] & count_mask
     for side in range(1 + (n_rest > 0)):
-        less_gradient = (gradients[0] >> gradient_shift) * side
-        less_hessian = (hessians[0] >> hessian_shift & hessian_mask) * side
+        less = (gradients[0] >> gradient_shift) * side
+        added = reg_lambda - (hessians[0] >> hessian_shift & hessian_mask) * side
         fewest = rules.min_samples_leaf + n_rest * side
         for cut in range(len(gradients)):
-            gradient = ((gradients[cut] >> gradient_shift) - less_gradient) * gradient_unit
-            hessian = (
-                (hessians[cut] >> hessian_shift & hessian_mask) - less_hessian
-            ) * hessian_unit
-            below, above = hessian + reg_lambda, all_hessians - hessian + reg_lambda
-            top, bottom = _as_fraction(gradient, all_gradients - gradient, below, above)
-            found |= (top > bar * bottom) & (unsigned((counts[cut] & count_mask) - fewest) <= span)
+            below = (hessians[cut] >> hessian_shift & hessian_mask) + added
+            distance = ((gradients[cut] >> gradient_shift) - less) - mean * below
+            is_short = distance * distance <= limit * below * (both - below)
+            found |= (unsigned((counts[cut] & count_mask) - fewest) <= span) & (not is_short)
     return found
 
 
@@ -122,9 +119,9 @@ def newton_scores(
         other = total[1] - hessian
         left = max(abs(gradient) - reg_alpha, 0.0)
         right = max(abs(total[0] - gradient) - reg_alpha, 0.0)
-        top, bottom = _as_fraction(left, right, hessian + reg_lambda, other + reg_lambda)
-        score = top / bottom
-        scores[cut] = score if (min(hessian, other) >= least) & (bottom > 0) else 0.0
+        below, above = hessian + reg_lambda, other + reg_lambda
+        score = (left * left * above + right * right * below) / (below * above)
+        scores[cut] = score if (min(hessian, other) >= least) & (below * above > 0) else 0.0
 
 
 @bare_step

@@ -41,7 +41,7 @@ class HistogramBuilder:
         self._plan, self._crew, self._reply_budget = plan, crew, budget.reply
         most_entries = min(budget.shard // BYTES_PER_ROW, MOST_BLOCK_ROWS)
         self._adders = [
-            Adder(plan.packing, plan.n_channels, int(plan.binning.n_bins.max()), most_entries)
+            Adder(plan.packing, plan.n_channels, plan.most_bins, most_entries)
             for _ in range(crew.n_threads)
         ]
 

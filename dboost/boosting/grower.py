@@ -33,7 +33,7 @@ from dboost.settings import Settings
 
 # A reply of this size is still in the cache when it is searched. Each further request costs a
 # pass over the rows' states, so replies grow beyond it only on data that is far larger.
-_CACHED_REPLY = 12 << 20
+_CACHED_REPLY = 24 << 20
 _UPDATES_PER_BIN = 2  # what searching a bin costs, in histogram updates
 _ALL_NODES = np.empty(0, np.bool_)
 

@@ -69,10 +69,10 @@ def empty_table(
     chunk: Integers,
     blank: tuple[int, ...],
     formats: Integers,
-    is_new: bool,
+    overwrites: bool,
     reply: Integers,
 ) -> None:
-    """Move a slot's sums for one feature to the reply, which holds nothing yet if it `is_new`."""
+    """Move a slot's sums for one feature to the reply."""
     n_words, n_bins = len(blank), feature[N_BINS]
     fields = formats[1 - chunk[IS_PACKED]]
     for plane in range(n_words if chunk[IS_PACKED] else len(fields)):
@@ -83,7 +83,7 @@ def empty_table(
         shift, mask = fields[plane, SHIFT], fields[plane, MASK]
         for cell in range(n_bins, 2 * n_bins, 8):  # the next feature's
             prefetch(target, cell)
-        if is_new and chunk[IS_FIRST]:
+        if overwrites:
             for cell in range(n_bins):
                 target[cell] = source[unsigned(n_words * cell)] >> shift & mask
         else:
@@ -120,10 +120,10 @@ def add_features(
             chunk = chunks[index]
             listed = entries[first : chunk[END]]
             _add_rows(bins, start, own, listed, words[n_words * first :], blank, width, cells)
-            first = chunk[END]
+            first, overwrites = chunk[END], is_new and chunk[IS_FIRST] == 1
             for member in range(len(own)):
                 table = cells[n_words * (chunk[SLOT] * width + member * _STRIDE) :]
-                empty_table(table, own[member], chunk, blank, formats, is_new, reply)
+                empty_table(table, own[member], chunk, blank, formats, overwrites, reply)
 
 
 @bare_kernel

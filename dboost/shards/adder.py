@@ -67,7 +67,7 @@ class Adder:
             if sparse is not None:
                 spread = self._spread(stop - start, chunks[:n_chunks], n_slots)
                 listed = tuple(arrays[name] for name in _SPARSE)
-                add_sparse_features(listed, start, sparse, entries, spread, *rest)
+                add_sparse_features(listed, start, sparse, entries, spread, n_ends, *rest)
 
     def _make_room(self, n_entries: int, n_ends: int) -> None:
         """The space for `list_rows`. Each slot ends with a chunk, besides its full ones."""
@@ -86,9 +86,9 @@ class Adder:
         if len(self._rows[0]) < n_rows:
             self._rows = np.empty(n_rows, np.uint16), np.empty(n_words * n_rows, np.int64)
         self._rows[0][:n_rows], self._rows[1][: n_words * n_rows] = 0, 0
-        totals = np.empty((len(chunks), n_words), np.int64), np.zeros((n_slots, n_words), np.int64)
-        spread_rows(self._entries, self._words, chunks, self._blank, (*self._rows, *totals))
-        return *self._rows, *totals
+        spread = *self._rows, *np.zeros((2, n_slots, self._formats.shape[1]), np.int64)
+        spread_rows(self._entries, self._words, chunks, self._blank, self._formats, spread)
+        return spread
 
 
 def by_trees(jobs: Integers, most_trees: int) -> list[tuple[Integers, int]]:

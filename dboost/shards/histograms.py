@@ -61,8 +61,10 @@ class HistogramBuilder:
         n_slots = len(jobs) * self._plan.n_channels // n_trees
         most_rows = min(max(_FEWEST_BLOCK_ROWS, n_slots * _BLOCK_ROWS_PER_SLOT), MOST_BLOCK_ROWS)
         thread_rows = min(n_rows // n_threads + CACHE_LINE * len(shards), most_rows)
+        # Pieces that are whole trees repeat no work, so copies must then be nearly free.
+        copy_cost = _UPDATES_PER_COPY * (10 if n_trees >= 2 * n_threads else 1)
         if n_threads == 1 or (
-            n_entries * n_threads * _UPDATES_PER_COPY < n_updates
+            n_entries * n_threads * copy_cost < n_updates
             and 8 * n_entries * (n_threads - 1) <= self._reply_budget
         ):
             return self._by_block(request, _blocks(shards, thread_rows), n_bins, n_threads)

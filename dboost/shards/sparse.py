@@ -6,13 +6,14 @@ It lists only the other values. Sums are exact, so each shard decides for itself
 import numpy as np
 
 from dboost.arrays import Bins, Integers
-from dboost.kernels.sparse import FIRST, LAST, SECTION, STRIDE, list_uncommon
+from dboost.kernels.sparse import FIRST, FULLEST, LAST, SECTION, SECTION_SIZE, STRIDE, list_uncommon
 from dboost.shards.store import Slab, Store
 
 _DENSEST = 0.15
 _FEWEST_SECTIONS = 2  # fewer do not repay putting the listed rows back in order
 _MOST_BINS = (1 << 16) // SECTION
 _PROBED_ROWS = 101
+_LISTS = "sparse_rows", "sparse_cells"
 
 
 def list_if_sparse(bins: Bins, n_rows: int, n_bins: Integers, store: Store) -> Slab | None:
@@ -23,13 +24,13 @@ def list_if_sparse(bins: Bins, n_rows: int, n_bins: Integers, store: Store) -> S
     commonest = probes[:, probes.shape[1] // 2].copy()  # a value that most rows have is the median
     is_probed_uncommon = probes != commonest[:, None]
     members = [slice(first, first + SECTION) for first in range(0, len(bins), SECTION)]
-    sections, end = np.zeros((len(members), 3), np.int64), 0
+    sections, end = np.zeros((len(members), SECTION_SIZE), np.int64), 0
     for section, own in zip(sections, members, strict=True):
         if is_probed_uncommon[own].mean() <= _DENSEST and n_bins[own].max() <= _MOST_BINS:
             columns = zip(bins[own, :n_rows], commonest[own], strict=True)
             counts = [int(np.count_nonzero(column != value)) for column, value in columns]
             if np.mean(counts) <= _DENSEST * n_rows:
-                section[:] = end, end + sum(counts), n_bins[own].max()
+                section[:] = end, end + sum(counts), n_bins[own].max(), 0
                 end += sum(counts)
     if np.count_nonzero(sections[:, STRIDE]) < _FEWEST_SECTIONS:
         return None
@@ -43,12 +44,10 @@ def list_if_sparse(bins: Bins, n_rows: int, n_bins: Integers, store: Store) -> S
         }
     )
     arrays = slab.open()
-    arrays["sections"][:], arrays["commonest"][:] = sections, commonest
     for section, own in zip(sections, members, strict=True):
         if section[FIRST] < section[LAST]:
-            lists = (
-                arrays["sparse_rows"][section[FIRST] :],
-                arrays["sparse_cells"][section[FIRST] :],
-            )
-            list_uncommon(bins[own], n_rows, commonest[own], section[STRIDE], *lists)
+            rows, cells = (arrays[name][section[FIRST] :] for name in _LISTS)
+            list_uncommon(bins[own], n_rows, commonest[own], section[STRIDE], rows, cells)
+            section[FULLEST] = np.bincount(cells[: section[LAST] - section[FIRST]]).max()
+    arrays["sections"][:], arrays["commonest"][:] = sections, commonest
     return slab

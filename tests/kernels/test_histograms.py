@@ -45,7 +45,8 @@ def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
     bins = rng.integers(0, n_bins[:, None], (n_features, N_ROWS)).astype(dtype)
     bins[0] = 1  # with the largest derivatives, this fills a chunk's fields to the brim
     if is_sparse:
-        bins[8:] = np.where(rng.random(bins[8:].shape) < 0.9, bins[8:, :1], bins[8:])
+        bins[8:] = np.where(rng.random(bins[8:].shape) < 0.93, bins[8:, :1], bins[8:])
+        bins[9] = rng.random(N_ROWS) < 0.45  # its section has a cell that overflows a chunk
     pairs, states = random_pairs(rng, packing, seed % 2), random_states(rng)
     classes = rng.integers(0, n_channels, N_ROWS)
     arrays = {

@@ -100,4 +100,5 @@ class TreeMaker:
         words[np.arange(len(words)), n_words - 1] &= ~np.uint64(0) >> (-n_categories % 64).view(
             np.uint64
         )
-        return words[np.arange(words.shape[1]) < n_words[:, None]]
+        used: Words = words[np.arange(words.shape[1]) < n_words[:, None]]
+        return used

@@ -175,7 +175,11 @@ def _replace_file(path: Path, data: bytes) -> None:
 
 def scratch_file(cache_dir: str | None) -> IO[bytes]:
     """A private file without a name, which goes when it is closed or the process dies."""
-    with storage_errors(cache_dir or tempfile.gettempdir()):
-        if cache_dir is not None:
-            Path(cache_dir).mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=cache_dir)
+    folder = cache_dir or tempfile.gettempdir()
+    try:
+        Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(prefix="dboost-", dir=folder)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write to {folder}: {error.strerror}. Set cache_dir to another folder."
+        ) from error

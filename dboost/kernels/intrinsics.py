@@ -15,8 +15,7 @@ from numba.extending import intrinsic as _intrinsic
 
 intrinsic: Callable[[Callable[..., Any]], Any] = _intrinsic
 
-SIFTED = 16  # elements that each of these takes at once
-ACCUMULATED = 8
+SIFTED = ACCUMULATED = 8  # elements that each of these takes at once
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -86,6 +85,14 @@ def add_words(typing: Any, cells: Any, index: Any, words: Any, blank: Any) -> An
     return types.void(cells, types.int64, words, blank), generate
 
 
+def _kept_first() -> Any:
+    """For each mask, the lanes whose bits are set, and then any to fill the vector."""
+    lanes, masks = range(SIFTED), range(1 << SIFTED)
+    order = ir.VectorType(ir.IntType(8), SIFTED)
+    kept = [[lane for lane in lanes if mask >> lane & 1] for mask in masks]
+    return ir.ArrayType(order, len(masks))([order([*own, *lanes[len(own) :]]) for own in kept])
+
+
 @intrinsic
 def sift(typing: Any, source: Any, index: Any, target: Any, end: Any) -> Any:
     """Append those of `SIFTED` uint32 that are not all ones to `target[:end]`; return its new end.
@@ -97,13 +104,17 @@ def sift(typing: Any, source: Any, index: Any, target: Any, end: Any) -> Any:
         lanes = Lanes(SIFTED, context, builder, signature, arguments)
         values = lanes.load(0, arguments[1])
         is_kept = builder.icmp_unsigned("!=", values, lanes.repeat(_INT64(-1), values))
-        shape = ir.FunctionType(values.type, [values.type, is_kept.type, values.type])
-        name = f"llvm.experimental.vector.compress.v{SIFTED}i32"
-        compress = cgutils.get_or_insert_function(builder.module, shape, name)
-        kept = builder.call(compress, [values, is_kept, values.type(ir.Undefined)])
+        mask = builder.zext(builder.bitcast(is_kept, ir.IntType(SIFTED)), _INT64)
+        table = cgutils.global_constant(
+            builder.module, builder.module.get_unique_name("kept_first"), _kept_first()
+        )
+        places = builder.zext(builder.load(builder.gep(table, [_INT64(0), mask])), values.type)
+        kept = values.type(None)
+        for lane in map(_INT32, range(SIFTED)):  # LLVM makes this one permutation
+            value = builder.extract_element(values, builder.extract_element(places, lane))
+            kept = builder.insert_element(kept, value, lane)
         lanes.store(2, arguments[3], kept)
-        n_kept = builder.ctpop(builder.bitcast(is_kept, ir.IntType(SIFTED)))
-        return builder.add(arguments[3], builder.zext(n_kept, _INT64))
+        return builder.add(arguments[3], builder.ctpop(mask))
 
     return types.int64(source, types.int64, target, types.int64), generate
 

@@ -105,17 +105,17 @@ def list_rows(
             listed = end
             for row in range(0, len(own), SIFTED):
                 end = sift(tile, row, entries, end)
-            for index in range(unsigned(listed), unsigned(end)):
-                entry = np.int64(entries[index])
+            for index in range(listed, end):
+                entry = entries[unsigned(index)]
                 row, slot = start + (entry & ROW_MASK), entry >> ROW_BITS
                 for lane in range(len(blank)):
                     prefetch(own_pairs[lane], row + 2 * TILE)
                     word = np.float64(own_pairs[lane, unsigned(row)]).view(np.int64)
-                    words[unsigned(len(blank) * np.int64(index) + lane)] = word
+                    words[unsigned(len(blank) * index + lane)] = word
                 if has_many_slots:
                     slots[slot, END] += 1
                     if slots[slot, END] == CHUNK:
-                        _end_chunk(slots[slot], np.int64(index) + 1, chunks[n_chunks])
+                        _end_chunk(slots[slot], index + 1, chunks[n_chunks])
                         n_chunks += 1
             if not has_many_slots:
                 slots[0, END] += end - listed

@@ -86,7 +86,8 @@ class Adder:
         if len(self._rows[0]) < n_rows:
             self._rows = np.empty(n_rows, np.uint16), np.empty(n_words * n_rows, np.int64)
         self._rows[0][:n_rows], self._rows[1][: n_words * n_rows] = 0, 0
-        spread = *self._rows, *np.zeros((2, n_slots, self._formats.shape[1]), np.int64)
+        totals = np.zeros((n_slots, self._formats.shape[1]), np.int64)
+        spread = *self._rows, totals, totals.copy()
         spread_rows(self._entries, self._words, chunks, self._blank, self._formats, spread)
         return spread
 

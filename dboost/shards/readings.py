@@ -150,9 +150,7 @@ def _summaries(
     shard: Shard, arrays: Arrays, start: int, stop: int, request: Measure, plan: Plan
 ) -> tuple[Any, ...] | None:
     """None where the block has none of the rows that are asked for."""
-    roles = {holdout.name: role for role, holdout in enumerate(plan.holdouts, start=1)}
-    role = (roles | {"train": TRAINING}).get(request.rows)
-    if request.rows != "validation" if shard.validation else role is None:
+    if (role := shard.role_of(request.rows, plan)) is None:
         return None
     rows = scored(arrays, start, stop, learning=False)
     if not shard.validation:

@@ -16,7 +16,7 @@ from dboost.shards.store import Fields, Slab, Store, size_of
 
 TRAINING = 0  # a row's role; holdout i of the plan has role i + 1
 
-_BLOCK_VALUES = 1 << 16  # scores worked on at once: small enough for the cache
+_BLOCK_VALUES = 1 << 17  # scores worked on at once: they stay in a cache, and Python costs little
 _PROBED_ROWS = 10_000
 _NO_WEIGHTS = np.empty(0)
 
@@ -84,6 +84,11 @@ class Shard:
             self._store.free(self._sample)
             self._sample = self._store.allocate(fields)
         self.n_learning_rows = n_rows
+
+    def role_of(self, rows: str, plan: Plan) -> int | None:
+        """The role of "train" or of a holdout's rows, or None if this shard has no such rows."""
+        names = ["validation"] if self.validation else ["train", *(h.name for h in plan.holdouts)]
+        return names.index(rows) if rows in names else None
 
     def state_bytes(self, plan: Plan) -> int:
         return size_of(self._states_field(plan)) + size_of(self._score_fields(plan))

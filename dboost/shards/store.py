@@ -8,13 +8,13 @@ import tempfile
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from dboost.arrays import CACHE_LINE, Array, aligned_zeros
 from dboost.budget import Budget
+from dboost.data.storage import scratch_file
 from dboost.errors import StorageError
 
 Fields = Mapping[str, tuple[tuple[int, ...], Any]]  # name: (shape, dtype)
@@ -50,11 +50,7 @@ class SpillFile:
         self.folder = folder or tempfile.gettempdir()
         self._end = 0
         self._free: list[tuple[int, int]] = []  # (size, start)
-        try:
-            Path(self.folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._file: IO[bytes] = tempfile.TemporaryFile(prefix="dboost-", dir=self.folder)  # noqa: SIM115
-        except OSError as error:
-            raise self._failure(error) from error
+        self._file = scratch_file(folder)
 
     def reserve(self, size: int) -> tuple[int, int]:
         """An extent (size, start) whose blocks exist, so that a full disk is no bus error."""

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import dboost
+from dboost.kernels.packing import CHUNK
 from tests.boosting import reference
 
 PLAIN = {
@@ -74,6 +75,17 @@ def test_targets_and_weights_that_span_a_million(seed, target_span, weight_span)
     y *= 10 ** (target_span * x[:, 4] / 29)
     weights = 10 ** rng.uniform(0, weight_span, len(y))
     assert_same_regression(x, y, weights, PLAIN | {"max_depth": 4})
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("fullest", [CHUNK, CHUNK + 1, 3 * CHUNK])
+def test_bins_at_the_limit_of_a_packed_word(fullest, is_weighted):
+    """The first split sends the fullest bin, whole, to the smaller child."""
+    rng, x, y = sample(6, 30_000)
+    x[:fullest, 0], x[:fullest, 2], y[:fullest] = 40, 40, y[:fullest] + 9
+    x[:, [1, 3]] = rng.integers(0, 30, (len(x), 2))
+    weights = np.full(len(y), 2.0 if is_weighted else 1.0)
+    assert_same_regression(x, y, weights, PLAIN | {"n_estimators": 1})
 
 
 def test_two_classes():

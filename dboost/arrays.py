@@ -1,4 +1,4 @@
-"""Array types, named once, and arrays that start on a cache line."""
+"""Array types, named once, and the forms of array that suit kernels."""
 
 import math
 from typing import Any, TypeAlias
@@ -21,3 +21,13 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """A vector that straddles two cache lines takes twice as long to load or store."""
     space = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, space, -space.__array_interface__["data"][0] % CACHE_LINE)
+
+
+def frozen(values: Array) -> Array:
+    """A contiguous, read-only view, as Arrow's are, so that all inputs share a compiled kernel."""
+    flags = values.flags
+    if flags.c_contiguous and not flags.writeable:
+        return values
+    view = np.ascontiguousarray(values).view()
+    view.setflags(write=False)
+    return view

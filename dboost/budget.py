@@ -32,8 +32,8 @@ class Budget:
 
     @property
     def tables(self) -> int:
-        """What one thread sums a block's rows in. Nodes use about half of it."""
-        return 2 * self.reply // self.n_threads
+        """What one thread sums a block's rows in, before they go to the reply."""
+        return max(self.reply // self.n_threads, _MB)
 
     @property
     def shard(self) -> int:

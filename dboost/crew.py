@@ -1,5 +1,6 @@
 """Threads above the serial kernels."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -61,6 +62,7 @@ class Crew:
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
         self._helpers: list[_Helper] = []
+        self._process = os.getpid()
 
     def shares_for(self, work: int, most: int) -> int:
         """How many threads pay for `work`, counted in histogram updates."""
@@ -72,6 +74,8 @@ class Crew:
         """`work(share)` for each share at once."""
         if n_shares == 1:
             return [work(0)]
+        if self._process != os.getpid():  # threads do not survive a fork
+            self._helpers, self._process = [], os.getpid()
         while len(self._helpers) < n_shares - 1:
             self._helpers.append(_Helper())
         helpers = self._helpers[: n_shares - 1]

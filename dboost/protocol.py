@@ -108,13 +108,13 @@ class Routing(NamedTuple):
 
     @staticmethod
     def of(
-        nodes: Array, node_sides: Words, n_bins: Integers, n_trees: int, depth: int
+        nodes: Array, node_sides: Words, n_bins: Integers, n_trees: int, n_rounds: int
     ) -> "Routing":
         n_splits = (len(nodes) - n_trees) // 2
         steps = np.zeros(STEP_SIZE * len(nodes), np.uint32)
         sides = np.zeros((n_splits + 1) * node_sides.shape[1], np.uint64)
         sweeps = np.zeros((n_splits, RULE_SIZE), np.uint32)
-        rounds = np.zeros((depth, n_trees, ROUND_SIZE), np.int32)
+        rounds = np.zeros((n_rounds, n_trees, ROUND_SIZE), np.int32)
         n_words = fill_tables(nodes, node_sides, n_bins, steps, sides, sweeps, rounds)
         return Routing(steps, sides[:n_words], sweeps, rounds)
 
@@ -127,8 +127,8 @@ class Routing(NamedTuple):
         return int(self.rounds.shape[1])
 
     @property
-    def depth(self) -> int:
-        """In rounds of splits, of which best-first growth takes more than a tree has levels."""
+    def n_rounds(self) -> int:
+        """Of splits. Best-first growth takes more of them than a tree has levels."""
         return len(self.rounds)
 
     def move(self, bins: Bins, states: Array, start: int, stop: int, *, from_roots: bool) -> None:

@@ -23,7 +23,7 @@ class Forest:
         room = 128 * n_trees
         self._room = np.zeros(room, NODE)
         self.nodes = self._room[:n_trees]
-        self.nodes["slot"] = -1
+        self.nodes["slot"] = self.nodes["parent"] = -1
         self.sums = np.empty((room, *plan.cell_shape), np.int64)
         self.left_sums = np.empty_like(self.sums)
         self.sides = np.empty((room, -(-plan.most_bins // 64)), np.uint64)

@@ -23,8 +23,8 @@ from dboost.kernels.forest import (
     split_nodes,
 )
 from dboost.kernels.hashing import salt
-from dboost.kernels.histograms import N_BINS, slot_cells
-from dboost.kernels.listing import JOB_SIZE, MOST_SLOTS, root_job
+from dboost.kernels.histograms import N_BINS
+from dboost.kernels.listing import JOB_SIZE, root_job
 from dboost.kernels.search import new_workspace, search_nodes
 from dboost.kernels.sparse import SECTION
 from dboost.options import MAX_LEAVES
@@ -53,9 +53,6 @@ class Grower:
         self._reply_cells = reply // 8
         # A reply is cut by features first, because each cut by nodes reads all the bins again.
         self._reply_planes = self._reply_cells // int(np.sort(n_bins)[-SECTION:].sum())
-        node_tables = 8 * plan.n_planes[1] * slot_cells(plan.most_bins)
-        span = min(budget.tables // node_tables, MOST_SLOTS // plan.n_channels)
-        self._span = max(span, 1)
         n_slots = min(budget.kept_histograms // (8 * n_planes * n_all), _most_open_nodes(plan))
         # Only the pages that get used become resident, and a packed histogram uses few planes.
         self._kept = aligned_zeros((n_planes, n_slots, n_all), np.int64)
@@ -79,7 +76,7 @@ class Grower:
         while len(jobs):
             routing, nodes, moves = forest.routing(), forest.nodes, n_searched > 0
             while len(jobs):
-                n_jobs, n_planes = fill_reply(jobs, plan.n_planes, self._reply_planes, self._span)
+                n_jobs, n_planes = fill_reply(jobs, plan.n_planes, self._reply_planes)
                 batch, jobs = jobs[:n_jobs], jobs[n_jobs:]
                 allowed = self._columns.allowed(targets.stage, columns.features, batch, nodes)
                 for band in columns.bands(self._reply_cells // n_planes):

@@ -75,7 +75,7 @@ class GradientRule:
         values, nodes = self._plan.loss.leaf_values(summary), forest.nodes.take(order)
         splits = np.flatnonzero(forest.is_split[order])
         lefts, counts = places[nodes["left"][splits]], nodes["count"]
-        for depth in range(routing.depth - 1, -1, -1):
+        for depth in range(routing.n_rounds - 1, -1, -1):
             level = nodes["depth"][splits] == depth
             split, left = splits[level], lefts[level]
             total = values[left] * counts[left] + values[left + 1] * counts[left + 1]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dboost.arrays import Array, Flags, Floats, Words
+from dboost.arrays import Array, Flags, Floats, Words, frozen
 from dboost.data import columns
-from dboost.data.columns import Kind, Text, as_floats, frozen
+from dboost.data.columns import Kind, Text, as_floats
 from dboost.data.encoding import read_column
 from dboost.data.spans import Span
 from dboost.data.sparse import sparse_if_smaller

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from dboost.arrays import Array, Bins, Floats, Integers
-from dboost.data.columns import as_floats, frozen
+from dboost.arrays import Array, Bins, Floats, Integers, frozen
+from dboost.data.columns import as_floats
 from dboost.data.sparse import Sparse
 from dboost.kernels.binning import place_numbers, scratch_for
 from dboost.model.features import Feature

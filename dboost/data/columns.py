@@ -108,16 +108,6 @@ def stored_values(array: pa.Array, dtype: np.dtype | str | None = None) -> Array
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
-def frozen(values: Array) -> Array:
-    """A read-only view, as Arrow's are, so that a kernel is compiled for one kind of array."""
-    flags = values.flags
-    if flags.c_contiguous and not flags.writeable:
-        return values
-    view = np.ascontiguousarray(values).view()
-    view.setflags(write=False)
-    return view
-
-
 def as_floats(values: Array) -> Array:
     """Float32 where that loses nothing, else float64."""
     return values.astype(np.promote_types(values.dtype, np.float32), copy=False)

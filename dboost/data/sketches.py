@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
-from dboost.arrays import Array, Floats
+from dboost.arrays import Array, Floats, frozen
 from dboost.data.batches import HASH_MODULUS, Batch, Selection, read_batches
-from dboost.data.columns import Text, as_floats, frozen
+from dboost.data.columns import Text, as_floats
 from dboost.data.groups import GroupCensus
 from dboost.data.parts import Extent
 from dboost.data.spans import Span

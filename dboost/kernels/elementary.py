@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from dboost.arrays import Array, Floats
+from dboost.arrays import Array, Floats, frozen
 from dboost.kernels.jit import kernel, step
 
 LN2 = 0.6931471805599453
@@ -138,10 +138,7 @@ def _fill_log(values: Floats, out: Floats) -> None:
 
 
 def read_only(values: Any, dtype: Any = np.float64) -> Array:
-    """A contiguous view that cannot be written, so that all inputs share one compiled kernel."""
-    view = np.ascontiguousarray(values, dtype=dtype).view()
-    view.flags.writeable = False
-    return view
+    return frozen(np.asarray(values, dtype))
 
 
 def exp(values: Floats) -> Floats:

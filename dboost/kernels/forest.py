@@ -28,7 +28,7 @@ NODE = np.dtype(
         ("bins_fit", np.int64),  # whether the rows of each bin are known to fit a word
         ("has_full_bin", np.int64),  # whether the search, not knowing that, saw one that does not
         ("is_idle", np.int64),  # whether no histogram is built from its rows
-        ("number", np.int64),
+        ("number", np.int64),  # its place in the forest, which seeds its split noise
         ("own_score", np.float64),  # as a leaf
         ("score", np.float64),  # these describe its best split; feature is -1 if it has none
         ("gain", np.float64),
@@ -151,16 +151,11 @@ def split_nodes(
 
 
 @bare_kernel
-def fill_reply(jobs: Integers, n_planes: tuple[int, int], room: int, span: int) -> tuple[int, int]:
-    """Give planes to the first jobs, and count both. `n_planes` is (unpacked, packed).
-
-    They take at most `room` planes, and those of one tree lie within `span` nodes.
-    """
-    end = low = 0
+def fill_reply(jobs: Integers, n_planes: tuple[int, int], room: int) -> tuple[int, int]:
+    """Give planes to the first jobs, and count both. `n_planes` is (unpacked, packed)."""
+    end = 0
     for job in range(len(jobs)):
-        if job == 0 or jobs[job, TREE] != jobs[job - 1, TREE]:
-            low = jobs[job, BUILT]
-        if job and (end + n_planes[jobs[job, IS_PACKED]] > room or jobs[job, BUILT] >= low + span):
+        if job and end + n_planes[jobs[job, IS_PACKED]] > room:
             return job, end
         jobs[job, PLANE] = end
         end += n_planes[jobs[job, IS_PACKED]]

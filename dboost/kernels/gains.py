@@ -10,7 +10,7 @@ from dboost.kernels.jit import bare_step, unsigned
 from dboost.kernels.packing import COUNT, GRADIENT, HESSIAN, MASK, SHIFT
 
 NEWTON, LEAST_ERROR, GINI = 0, 1, 2
-_SLACK = 2.0**-44  # of a score: more than two ways of rounding it differ by
+_SLACK = 2.0**-28  # of a score, which two formulas round differently where a side is very light
 
 # What a whole tree is grown under, as one record.
 RULES = np.dtype(
@@ -85,11 +85,13 @@ def may_improve(
     floor = node.own_score + rules.min_split_gain
     lead = max(np.sqrt(max(node.score - floor, 0.0)) - rules.noise, 0.0)
     bar = (floor + lead * lead if rules.noise > 0 else node.score) * (1 - _SLACK)
-    bar *= rules.hessian_unit / rules.gradient_unit / rules.gradient_unit
+    bar = bar / rules.gradient_unit * rules.hessian_unit / rules.gradient_unit
     reg_lambda = rules.reg_lambda / rules.hessian_unit
     both = node.hessian + 2 * reg_lambda
     mean = total / both
     limit = (bar - total * mean) / both
+    if not limit < np.inf:
+        return True
     gradient_shift, hessian_shift = fields[GRADIENT, SHIFT], fields[HESSIAN, SHIFT]
     hessian_mask, count_mask = fields[HESSIAN, MASK], fields[COUNT, MASK]
     span = unsigned(node.count - 2 * rules.min_samples_leaf)

@@ -26,7 +26,7 @@ END, SLOT, IS_FIRST = range(3)
 
 ROW_BITS = 20
 MOST_BLOCK_ROWS = (1 << ROW_BITS) - 64  # so that no entry is all ones
-MOST_SLOTS = 1 << (32 - ROW_BITS)
+MOST_SLOTS = 1 << (32 - ROW_BITS)  # enough for one node of the most classes allowed
 ROW_MASK = (1 << ROW_BITS) - 1
 TILE = 1024  # rows; fewer than a chunk
 
@@ -78,7 +78,8 @@ def list_rows(
     """List rows `start` to `stop` for the jobs, tree by tree, and count the chunks and the slots.
 
     `pairs` holds the rows' words, of which each has `len(blank)`. `space` is the entries, their
-    words, the chunks, and scratch: `TILE` entries and each slot's chunk, with a count for an end.
+    words, the chunks, and scratch: `TILE` entries, and each slot's open chunk, whose `END` counts
+    its rows meanwhile.
     """
     entries, words, chunks, tile, slots = space
     end = n_chunks = n_slots = first_job = 0

@@ -6,10 +6,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from dboost.arrays import Floats, Integers
 from dboost.kernels.elementary import LN2, exp_as_ratio, exp_of, log_of, power_of_two
+from dboost.kernels.intrinsics import intrinsic
 from dboost.kernels.jit import bare_kernel, bare_step, step, unsigned
 
 _LOG2_E = 1.4426950408889634
@@ -32,7 +32,7 @@ def scratch_for(n_rows: int) -> tuple[Integers, Floats]:
     return np.empty((2, 2 * length + _COUNTED_GRADES), np.int64), floats.reshape(-1, length)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _sum_in_lanes(_context: Any, values: Any, _begin: Any, _end: Any) -> Any:
     """A sum over whole multiples of `_LANES`, grouped alike on every processor."""
 

@@ -1,13 +1,14 @@
 """One thread's part in building histograms: adding blocks of rows to a reply."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from dboost.arrays import Array, Integers, aligned_zeros
 from dboost.kernels.histograms import FEATURE, add_features, slot_cells
 from dboost.kernels.intrinsics import SIFTED
-from dboost.kernels.listing import JOB_SIZE, MOST_SLOTS, TILE, TREE, list_rows
+from dboost.kernels.listing import BUILT, JOB_SIZE, MOST_SLOTS, TILE, TREE, list_rows
 from dboost.kernels.packing import CHUNK, Packing
 from dboost.kernels.sparse import SECTION, STRIDE, add_sparse_features, spread_rows
 from dboost.shards.shard import Arrays, targets_of
@@ -16,14 +17,15 @@ _SPARSE = "sections", "commonest", "sparse_rows", "sparse_cells"
 
 
 class Adder:
-    """It keeps its working space from request to request. Fresh memory would cost page faults."""
+    """Lists rows and sums them, in working space that it keeps: fresh memory costs page faults."""
 
     def __init__(
-        self, packing: Packing, n_channels: int, most_bins: int, most_entries: int
+        self, packing: Packing, n_channels: int, most_bins: int, most_entries: int, table_bytes: int
     ) -> None:
         self._formats, self._n_channels = packing.formats, n_channels
         self._n_planes, self._blank = packing.n_planes(n_channels), (0,) * packing.n_words
         self._width, self._most_entries = slot_cells(most_bins), most_entries
+        self._most_cells = table_bytes // (8 * packing.n_words)
         self._room = -1, -1
         self._rows = np.empty(0, np.uint16), np.empty(0, np.int64)
         self._cells = self._reply = np.empty(0, np.int64)
@@ -51,7 +53,8 @@ class Adder:
             if (is_listed := strides[features[:, FEATURE] // SECTION] > 0).any():
                 features, sparse = features[~is_listed], features[is_listed]
                 width, most_trees = max(width, SECTION * int(strides.max())), 1
-        for own, n_trees in by_trees(jobs, most_trees):
+        span = min(self._most_cells // width, MOST_SLOTS) // self._n_channels or 1
+        for own, n_trees in batches(jobs, most_trees, span):
             n_entries, n_ends = n_trees * (stop - start), len(own) * self._n_channels
             if n_entries > self._room[0] or n_ends > self._room[1]:
                 self._make_room(max(n_entries, self._room[0]), max(2 * n_ends, self._room[1]))
@@ -92,11 +95,15 @@ class Adder:
         return spread
 
 
-def by_trees(jobs: Integers, most_trees: int) -> list[tuple[Integers, int]]:
-    """Even batches of jobs, each with a bound on its number of trees."""
-    first, last = jobs.item(0, TREE), jobs.item(-1, TREE)
-    if last - first < most_trees:
-        return [(jobs, last - first + 1)]
-    n_trees = math.ceil((last - first + 1) / math.ceil((last - first + 1) / most_trees))
-    ends = jobs[:, TREE].searchsorted(np.arange(first + n_trees, last + 1, n_trees))
-    return [(batch, n_trees) for batch in np.split(jobs, ends) if len(batch)]
+def batches(jobs: Integers, most_trees: int, span: int) -> list[tuple[Integers, int]]:
+    """Jobs whose nodes lie within `span`, each batch with a bound on its number of trees."""
+    first, n_trees = jobs.item(0, TREE), jobs.item(-1, TREE) - jobs.item(0, TREE) + 1
+    if n_trees <= most_trees and jobs.item(-1, BUILT) - jobs.item(0, BUILT) < span:
+        return [(jobs, n_trees)]
+    n_trees = math.ceil(n_trees / math.ceil(n_trees / most_trees))  # so that they are even
+    cuts, team, low = [0], 0, jobs.item(0, BUILT)
+    for index, (node, tree) in enumerate(jobs[:, [BUILT, TREE]].tolist()):
+        if (tree - first) // n_trees > team or node >= low + span:
+            cuts.append(index)
+            team, low = (tree - first) // n_trees, node
+    return [(jobs[start:stop], n_trees) for start, stop in pairwise([*cuts, len(jobs)])]

@@ -13,7 +13,7 @@ from dboost.kernels.histograms import N_BINS, OFFSET, TOGETHER, sum_excluded
 from dboost.kernels.listing import MOST_BLOCK_ROWS, TREE
 from dboost.kernels.packing import CHUNK
 from dboost.protocol import HeldOutSums, Histograms, Plan, Planting, Routing
-from dboost.shards.adder import Adder, by_trees
+from dboost.shards.adder import Adder, batches
 from dboost.shards.loading import BYTES_PER_ROW
 from dboost.shards.planting import plant_shard
 from dboost.shards.shard import Shard, targets_of
@@ -22,8 +22,8 @@ from dboost.shards.shard import Shard, targets_of
 _UPDATES_PER_COPY = 4
 
 # A block is summed while moving its rows has left them in the cache. It must also be long enough
-# to bring each slot about a full chunk.
-_FEWEST_BLOCK_ROWS = 256_000
+# to repay emptying every slot at its end.
+_USUAL_BLOCK_ROWS = 256_000
 _BLOCK_ROWS_PER_SLOT = 6 * CHUNK
 
 
@@ -41,7 +41,7 @@ class HistogramBuilder:
         self._plan, self._crew, self._reply_budget = plan, crew, budget.reply
         most_entries = min(budget.shard // BYTES_PER_ROW, MOST_BLOCK_ROWS)
         self._adders = [
-            Adder(plan.packing, plan.n_channels, plan.most_bins, most_entries)
+            Adder(plan.packing, plan.n_channels, plan.most_bins, most_entries, budget.tables)
             for _ in range(crew.n_threads)
         ]
 
@@ -53,13 +53,13 @@ class HistogramBuilder:
             self._plant(planting, shards)
         whole = [(shard, 0, shard.n_learning_rows) for shard in shards]
         n_rows, n_entries = sum([stop for _, _, stop in whole]), n_planes * n_bins
-        n_updates = n_rows * n_trees * len(features) // (3 if len(routing.rounds) else 1)
+        n_updates = n_rows * n_trees * len(features) // (3 if routing.n_rounds else 1)
         n_threads = crew.shares_for(n_updates + n_entries, crew.n_threads)
-        if n_threads == 1 and n_rows <= _FEWEST_BLOCK_ROWS:
+        if n_threads == 1 and n_rows <= _USUAL_BLOCK_ROWS:
             return self._add_blocks(0, whole, request, n_bins)
 
         n_slots = len(jobs) * self._plan.n_channels // n_trees
-        most_rows = min(max(_FEWEST_BLOCK_ROWS, n_slots * _BLOCK_ROWS_PER_SLOT), MOST_BLOCK_ROWS)
+        most_rows = min(max(_USUAL_BLOCK_ROWS, n_slots * _BLOCK_ROWS_PER_SLOT), MOST_BLOCK_ROWS)
         thread_rows = min(n_rows // n_threads + CACHE_LINE * len(shards), most_rows)
         # Pieces that are whole trees repeat no work, so copies must then be nearly free.
         copy_cost = _UPDATES_PER_COPY * (10 if n_trees >= 2 * n_threads else 1)
@@ -119,8 +119,8 @@ class HistogramBuilder:
     ) -> Integers:
         reply, features = self._adders[0].reply(request.n_planes, n_bins), request.features
         # Pieces of one tree each list its rows, so the features are cut only as far as needed.
-        batches = by_trees(request.jobs, max(n_trees // (4 * n_threads), 1))
-        n_cuts = 1 if len(batches) >= 2 * n_threads else n_threads // gcd(len(batches), n_threads)
+        teams = batches(request.jobs, max(n_trees // (4 * n_threads), 1), request.routing.n_nodes)
+        n_cuts = 1 if len(teams) >= 2 * n_threads else n_threads // gcd(len(teams), n_threads)
         cuts = _cuts(len(features), min(n_cuts, -(-len(features) // TOGETHER)), 1)
 
         def add_piece(thread: int, piece: tuple[tuple[Integers, int], tuple[int, int]]) -> None:
@@ -131,7 +131,7 @@ class HistogramBuilder:
                     reply,
                 )  # fmt: skip
 
-        self._crew.each(n_threads, list(product(batches, cuts)), add_piece)
+        self._crew.each(n_threads, list(product(teams, cuts)), add_piece)
         return reply
 
 

@@ -11,7 +11,7 @@ from dboost.shards.store import Slab, Store
 
 _DENSEST = 0.15
 _FEWEST_SECTIONS = 2  # fewer do not repay putting the listed rows back in order
-_MOST_BINS = (1 << 16) // SECTION
+_MOST_BINS = 1024  # with more, emptying the tables outweighs the rows
 _PROBED_ROWS = 101
 _LISTS = "sparse_rows", "sparse_cells"
 

@@ -50,7 +50,7 @@ class SpillFile:
         self.folder = folder or tempfile.gettempdir()
         self._end = 0
         self._free: list[tuple[int, int]] = []  # (size, start)
-        self._file = scratch_file(folder)
+        self._file, self._process = scratch_file(folder), os.getpid()
 
     def reserve(self, size: int) -> tuple[int, int]:
         """An extent (size, start) whose blocks exist, so that a full disk is no bus error."""
@@ -86,7 +86,8 @@ class SpillFile:
         return mapping
 
     def is_whole(self) -> bool:
-        return os.fstat(self._file.fileno()).st_size >= self._end
+        """False after a fork too, since the two processes would write over each other."""
+        return self._process == os.getpid() and os.fstat(self._file.fileno()).st_size >= self._end
 
     def close(self) -> None:
         self._file.close()

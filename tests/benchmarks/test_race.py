@@ -54,20 +54,20 @@ def test_the_race_prints_a_row_for_each_contestant(tmp_path):
     result = CliRunner().invoke(race.main, list(map(str, words)), catch_exceptions=False)
     rows = [line.strip("| ").split(" | ") for line in result.stdout.splitlines() if "x |" in line]
     assert [row[0] for row in rows] == ["dboost", "lightgbm"]
-    assert rows[1][-1] == "1.00x"
+    assert rows[1][5] == "1.00x"
     assert float(rows[0][4]) == pytest.approx(float(rows[1][4]), rel=0.05)
 
 
-def test_the_table_takes_medians_and_names_failures():
+def test_the_table_takes_median_times_and_mean_losses_and_names_failures():
     runs = {
-        "dboost": [race.Result(seconds, 1, 5e6, 0.5) for seconds in (1, 9, 2)],
+        "dboost": [race.Result(seconds, 1, 5e6, seconds / 10) for seconds in (1, 9, 2)],
         "xgboost": [race.Result(6, 1, 7e6, 0.5)],
         "lightgbm": [race.Result(1, 1, 7e6, 0.5), "failed"],
     }
     assert race.table(runs).splitlines()[2:] == [
-        "| dboost | 2.000 | 1.00 | 5 | 0.50000 | 3.00x |",
-        "| xgboost | 6.000 | 1.00 | 7 | 0.50000 | 1.00x |",
-        "| lightgbm | failed | | | | |",
+        "| dboost | 2.000 | 1.00 | 5 | 0.40000 | 3.00x | -20.00% |",
+        "| xgboost | 6.000 | 1.00 | 7 | 0.50000 | 1.00x | +0.00% |",
+        "| lightgbm | failed | | | | | |",
     ]
 
 

@@ -88,6 +88,16 @@ def test_bins_at_the_limit_of_a_packed_word(fullest, is_weighted):
     assert_same_regression(x, y, weights, PLAIN | {"n_estimators": 1})
 
 
+@pytest.mark.parametrize("scale", [2.0**-480, 2.0**200])
+def test_the_scale_of_the_target_changes_no_split(scale):
+    _, x, y = sample(7)
+    plain, scaled = (
+        dboost.train(pd.DataFrame(x).assign(y=y * s), "y", **PLAIN) for s in (1, scale)
+    )
+    frame = pd.DataFrame(x)
+    np.testing.assert_allclose(scaled.predict(frame) / scale, plain.predict(frame), rtol=1e-9)
+
+
 def test_two_classes():
     rng, x, signal = sample(2)
     y, weights = signal > 0.4, 10 ** rng.uniform(0, 6, len(x))

@@ -77,7 +77,13 @@ def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
                     expected[-1], bins[chosen][:, rows] + offsets[:-1, None], values[None, rows]
                 )
 
-    adder = Adder(packing, n_channels, int(n_bins.max()), most_entries=N_ROWS * (seed % 2 + 1))
+    adder = Adder(
+        packing,
+        n_channels,
+        int(n_bins.max()),
+        most_entries=(N_ROWS + 1) * (seed % 2 + 1),
+        table_bytes=40_000 if seed % 5 == 0 else 1 << 24,
+    )
     built = np.full(np.shape(expected), 99)
     for start, stop in (0, 777), (777, N_ROWS):
         adder.add(arrays, start, stop, jobs, features, start == 0, built)

@@ -1,5 +1,6 @@
 """Spilled rows are private, vanish however a run ends, and survive a damaged file."""
 
+import multiprocessing
 import os
 import signal
 import stat
@@ -58,6 +59,30 @@ def test_a_spill_file_cut_short_is_rebuilt(tmp_path):
 
     assert model_bytes(train(tmp_path, cut)) == model_bytes(train(tmp_path))
     assert cuts
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_trains_on_its_own_copy(tmp_path):
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+
+    def fit(rate, *callbacks):
+        return model_bytes(
+            dboost.train(rows, n_estimators=3, learning_rate=rate, callbacks=callbacks)
+        )
+
+    def let_the_child_run(report):
+        if report.stage == 1:
+            go.set()
+            found.append(results.get(timeout=60))
+
+    with dboost.prepare(FRAME, "amount", n_jobs=2, memory_limit="16MB", cache_dir=tmp_path) as rows:
+        expected, found, go = [fit(0.5), fit(0.1)], [], context.Event()
+        child = context.Process(target=lambda: go.wait(60) and results.put(fit(0.5)), daemon=True)
+        child.start()
+        found.append(fit(0.1, let_the_child_run))
+        child.join()
+    assert found == expected
 
 
 def test_no_room_to_spill_is_a_clear_error(tmp_path):

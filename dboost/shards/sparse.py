@@ -5,7 +5,7 @@ It lists only the other values. Sums are exact, so each shard decides for itself
 
 import numpy as np
 
-from dboost.arrays import Bins, Integers
+from dboost.arrays import Array, Bins, Integers
 from dboost.kernels.sparse import FIRST, FULLEST, LAST, SECTION, SECTION_SIZE, STRIDE, list_uncommon
 from dboost.shards.store import Slab, Store
 
@@ -21,7 +21,8 @@ def list_if_sparse(bins: Bins, n_rows: int, n_bins: Integers, store: Store) -> S
     if len(bins) < _FEWEST_SECTIONS * SECTION:
         return None
     probes = np.sort(bins[:, : n_rows : max(n_rows // _PROBED_ROWS, 1)], kind="stable")
-    commonest = probes[:, probes.shape[1] // 2].copy()  # a value that most rows have is the median
+    # A value that most rows have is their median.
+    commonest: Array = probes[:, probes.shape[1] // 2].copy()
     is_probed_uncommon = probes != commonest[:, None]
     members = [slice(first, first + SECTION) for first in range(0, len(bins), SECTION)]
     sections, end = np.zeros((len(members), SECTION_SIZE), np.int64), 0

@@ -47,7 +47,7 @@ def replace_closed_nannies(client: Client) -> None:
     closed = [n for n, nanny in cluster.workers.items() if nanny.status != Status.running]
     for name in closed:
         click.echo(f"replacing a nanny that is {cluster.workers.pop(name).status.name}", err=True)
-    if closed:
+    if len(cluster.workers) < len(cluster.worker_spec):  # the cluster drops some by itself
         cluster.scale(len(cluster.worker_spec))
 
 

@@ -74,7 +74,7 @@ class Plan:
 
     @cached_property
     def greatest_depth(self) -> int:
-        return max((self.settings.stage_search or {}).get("max_depth", [self.settings.max_depth]))
+        return max(self.settings.candidates("max_depth"))
 
     @cached_property
     def regularises_categories(self) -> bool:

@@ -36,3 +36,7 @@ class Settings:
     @property
     def samples_by_gradient(self) -> bool:
         return self.sampling == "mvs" and self.subsample < 1
+
+    def candidates(self, name: str) -> Sequence[int]:
+        """The values that a size option takes: those that are searched, or else its own."""
+        return (self.stage_search or {}).get(name, [getattr(self, name)])

@@ -164,7 +164,7 @@ class Grower:
 
 def _most_open_nodes(plan: Plan) -> int:
     settings, widest_level = plan.settings, 1 << (plan.greatest_depth - 1)
-    leaf_sizes = (settings.stage_search or {}).get("min_samples_leaf", [settings.min_samples_leaf])
+    leaf_sizes = settings.candidates("min_samples_leaf")
     most_leaves = min(2 * (settings.max_leaf_nodes or MAX_LEAVES), plan.n_rows // min(leaf_sizes))
     per_tree = min(widest_level, most_leaves)
     return per_tree * plan.n_trees * (settings.stage_folds if settings.stage_search else 1)

@@ -24,9 +24,7 @@ def choose_sizes(
     """The searched options with the least loss over all held-out folds; the lowest among equals."""
     if not (searched := settings.stage_search):
         return {}
-    depths, leaf_sizes, split_sizes = (
-        searched.get(name, [getattr(settings, name)]) for name in SEARCHABLE
-    )
+    depths, leaf_sizes, split_sizes = map(settings.candidates, SEARCHABLE)
     losses = {}
     for leaf_size in leaf_sizes:
         widest = replace(

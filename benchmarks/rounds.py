@@ -1,5 +1,6 @@
 """Rounds and bytes that reach the coordinator, by number of workers: python -m benchmarks.rounds"""
 
+import pickle
 import tempfile
 import time
 from collections import Counter
@@ -10,13 +11,13 @@ import click
 
 from benchmarks.clusters import forked_cluster, timed_run
 from benchmarks.shapes import SHAPES, generate
-from dboost.cluster import wire
+from dboost.cluster.lines import Line
 from dboost.cluster.seat import Seat
 
 
 def start_counting(dask_worker: Any) -> None:
     counts = dask_worker.counts = Counter()
-    ask, call_peer = Seat.ask, wire.call_peer
+    ask, send, receive = Seat.ask, Line.send, Line.receive
 
     def counted_ask(*arguments: Any) -> Any:
         start = time.perf_counter()
@@ -24,14 +25,16 @@ def start_counting(dask_worker: Any) -> None:
         counts.update(rounds=1, seconds=time.perf_counter() - start)
         return reply
 
-    async def counted_call(*arguments: Any) -> Any:
-        packed = await call_peer(*arguments)
-        frames = wire.frames_of(packed)
-        counts.update(replies=1, received=sum(memoryview(frame).nbytes for frame in frames))
-        counts.update(sent=len(arguments[-1]))
-        return packed
+    def counted_send(line: Line, value: Any) -> None:
+        counts.update(sent=len(pickle.dumps(value, 5)))
+        send(line, value)
 
-    Seat.ask, wire.call_peer = counted_ask, counted_call
+    def counted_receive(line: Line) -> Any:
+        value = receive(line)
+        counts.update(replies=1, received=len(pickle.dumps(value, 5)))
+        return value
+
+    Seat.ask, Line.send, Line.receive = counted_ask, counted_send, counted_receive
 
 
 def take_counts(dask_worker: Any) -> Counter[str]:

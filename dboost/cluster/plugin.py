@@ -44,7 +44,7 @@ class Seats(WorkerPlugin):
             watcher.cancel()
         await asyncio.gather(*map(self._close, list(self.seats)))
 
-    async def _handle(self, key: str, action: str, epoch: int, body: bytes) -> wire.Packed:
+    async def _handle(self, comm: Any, key: str, action: str, epoch: int, body: bytes) -> Any:
         try:
             if action == "open":
                 self._open(key, epoch, *wire.unpack(body))
@@ -54,9 +54,12 @@ class Seats(WorkerPlugin):
                 return wire.pack(None)
             if key not in self.seats:
                 raise wire.WorkerLostError(self._worker.address)
+            if action == "serve":
+                await self.seats[key].serve(comm, epoch)
+                return wire.NO_REPLY
             return await self.seats[key].handle(action, epoch, body)
         except Exception as error:
-            return wire.pack_error(error)
+            return wire.pack(wire.failure(error))
 
     def _open(
         self, key: str, epoch: int, n_threads: int, memory: int | None, cache_dir: str | None

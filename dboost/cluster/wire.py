@@ -1,24 +1,19 @@
-"""Messages over Dask's own connections. All use of its semi-internal RPC is here."""
+"""Messages over Dask's own connections. Only this and `lines` use its semi-internal comms."""
 
 import pickle
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 from distributed import Client, Worker
+from distributed.comm import Comm, connect
+from distributed.core import Status
 from distributed.protocol.pickle import dumps
-from distributed.protocol.serialize import Serialized, register_serialization_family
 
 from dboost.errors import ClusterError
 
 _NAME = "dboost"
-# Smaller arrays cost less to copy into the pickle than to send as frames of their own.
-_SMALLEST_FRAME = 1 << 15
-_ALIGNMENT = 16
-
-Frames = Sequence[Any]
-Packed = bytes | Serialized | Frames  # Dask turns Serialized into Frames on the way
+NO_REPLY = Status.dont_reply  # of a handler that has used its comm itself
 
 
 class Place(NamedTuple):
@@ -45,30 +40,7 @@ class SchedulerLostError(ClusterError):
 
 
 class _Failure(NamedTuple):
-    error: BaseException
-
-
-# Frames that are already serialised are neither copied nor compressed by Dask.
-register_serialization_family(_NAME, None, lambda header, frames: frames)
-
-
-def pack_arrays(value: object) -> Packed:
-    """For worker to worker: large arrays are sent from where they lie."""
-    frames: list[memoryview] = []
-
-    def is_small(buffer: pickle.PickleBuffer) -> bool:
-        view = buffer.raw()
-        if view.nbytes < _SMALLEST_FRAME:
-            return True
-        frames.append(view)
-        return False
-
-    body = pickle.dumps(value, protocol=5, buffer_callback=is_small)
-    if not frames:
-        return body
-    # Dask reads the first mutable frame together with its header. If that is the body, each
-    # array arrives in an aligned allocation of its own.
-    return Serialized({"serializer": _NAME}, [bytearray(body), *frames])
+    error: bytes
 
 
 def pack(value: object) -> bytes:
@@ -77,60 +49,68 @@ def pack(value: object) -> bytes:
     return body
 
 
-def pack_error(error: BaseException) -> bytes:
+def failure(error: BaseException) -> _Failure:
+    """What to send in place of a value. The error is raised where it is received."""
     try:
-        body = pack(_Failure(error))
-        pickle.loads(body)
+        pickle.loads(body := pack(error))
     except Exception:
-        return pack(_Failure(ClusterError("".join(traceback.format_exception(error)))))
-    return body
+        body = pack(ClusterError("".join(traceback.format_exception(error))))
+    return _Failure(body)
 
 
-def frames_of(packed: Packed) -> Frames:
-    if isinstance(packed, Serialized):  # between workers of one process, Dask passes it as it is
-        return list(packed.frames)
-    return [packed] if isinstance(packed, bytes) else packed
-
-
-def unpack(packed: Packed) -> Any:
-    """The value that was packed. An error that was packed is raised."""
-    frames = frames_of(packed)
-    value = pickle.loads(frames[0], buffers=map(_fit_for_kernels, frames[1:]))
+def unwrapped(value: Any) -> Any:
     if isinstance(value, _Failure):
-        raise value.error
+        raise pickle.loads(value.error)
     return value
 
 
-def _fit_for_kernels(frame: Any) -> Any:
-    array = np.frombuffer(frame, np.uint8)
-    is_fit = array.flags.writeable and array.ctypes.data % _ALIGNMENT == 0
-    return array if is_fit else array.copy()
+def unpack(packed: bytes) -> Any:
+    return unwrapped(pickle.loads(packed))
 
 
-def listen(worker: Worker, handler: Callable[..., Awaitable[Packed]]) -> None:
+def listen(worker: Worker, handler: Callable[..., Awaitable[Any]]) -> None:
+    """The handler is given the comm, and the fields of `_message`."""
     worker.handlers[_NAME] = handler
 
 
-async def call_peer(worker: Worker, place: Place, action: str, epoch: int, body: bytes) -> Packed:
-    send = getattr(worker.rpc(place.address), _NAME)
-    return await _reply(place, send(key=place.key, action=action, epoch=epoch, body=body))
+def _message(place: Place, action: str, epoch: int, body: bytes) -> dict[str, Any]:
+    return {"op": _NAME, "key": place.key, "action": action, "epoch": epoch, "body": body}
 
 
-async def call_worker(client: Client, place: Place, action: str, epoch: int, body: bytes) -> Packed:
+async def dial(worker: Worker, place: Place, epoch: int) -> Comm:
+    """A connection of its own to another worker's seat, which has agreed to serve it."""
+    try:
+        comm: Comm = await connect(place.address, **worker.connection_args)
+    except OSError as error:
+        raise WorkerLostError(place.address) from error
+
+    async def greet() -> Any:
+        await comm.write(_message(place, "serve", epoch, b""))
+        return await comm.read()
+
+    try:
+        unpack(await _reply(place, greet()))
+    except BaseException:
+        comm.abort()
+        raise
+    return comm
+
+
+async def call_worker(client: Client, place: Place, action: str, epoch: int, body: bytes) -> bytes:
     """Through the scheduler, which may be all that the client can reach."""
-    message = {"op": _NAME, "key": place.key, "action": action, "epoch": epoch, "body": body}
+    message = _message(place, action, epoch, body)
 
-    async def relay() -> Packed | None:
+    async def relay() -> bytes | None:
         replies = await _scheduler(client).broadcast(
             msg=message, workers=[place.address], on_error="ignore"
         )
-        reply: Packed | None = replies.get(place.address)
+        reply: bytes | None = replies.get(place.address)
         return reply
 
     return await _reply(place, relay())
 
 
-async def _reply(place: Place, call: Awaitable[Packed | None]) -> Packed:
+async def _reply(place: Place, call: Awaitable[bytes | None]) -> bytes:
     try:
         reply = await call
     except OSError as error:

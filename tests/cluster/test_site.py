@@ -8,7 +8,6 @@ import traceback
 
 import dask
 import dask.dataframe as dd
-import numpy as np
 import pytest
 from distributed import Client, LocalCluster, Security
 from distributed.comm import inproc
@@ -45,13 +44,13 @@ def test_rows_are_even_and_workers_without_rows_are_left_alone(pool, train, fram
 
 def test_workers_sum_each_others_replies(pool, train, data, tmp_path):
     def record_calls(dask_worker):
-        call_peer, dask_worker.called = wire.call_peer, set()
+        dial, dask_worker.called = wire.dial, set()
 
         def recording(worker, place, *arguments):
             worker.called.add(place.address)
-            return call_peer(worker, place, *arguments)
+            return dial(worker, place, *arguments)
 
-        wire.call_peer = recording
+        wire.dial = recording
 
     pool.add(2)
     pool.client.run(record_calls)
@@ -177,21 +176,10 @@ def test_an_adaptive_cluster_starts_keeps_and_frees_workers(data, expected, tmp_
         until(lambda: not cluster.scheduler.workers)
 
 
-def test_large_arrays_travel_uncopied_and_arrive_fit_for_kernels():
-    array = np.arange(10_000)
-    body, frame = wire.pack_arrays((1, array)).frames
-    assert np.shares_memory(np.frombuffer(frame, np.uint8), array)
-    misaligned = memoryview(b"." + bytes(frame))[1:]
-    _, received = wire.unpack([body, misaligned])
-    assert np.array_equal(received, array)
-    assert received.flags.aligned
-    assert received.flags.writeable
-
-
 def test_an_error_that_cannot_be_pickled_keeps_its_text():
     class AwkwardError(Exception):
         def __init__(self, first, second):
             super().__init__(f"{first} and {second}")
 
     with pytest.raises(dboost.DboostError, match="AwkwardError: this and that"):
-        wire.unpack(wire.pack_error(AwkwardError("this", "that")))
+        wire.unpack(wire.pack(wire.failure(AwkwardError("this", "that"))))

@@ -1,4 +1,4 @@
-"""Storing weighted gradients, and drawing the rows that a stage learns from."""
+"""Weighing gradients, and drawing the rows that a stage learns from."""
 
 from typing import Any
 
@@ -23,41 +23,40 @@ def _shortened(value: float, dropped_bits: int) -> Any:
 
 
 @bare_kernel
-def store_pairs(
-    gradients: Floats, hessians: Floats, weights: Floats, pairs: Floats, start: int
-) -> tuple[float, float]:
-    """Write weighted derivatives to `pairs[:, start:]`, and return the largest of each.
+def weigh(pairs: Floats, weights: Floats) -> tuple[float, float]:
+    """Weigh `pairs[(gradients, Hessians), outputs, rows]`, and return the largest of each.
 
     No `weights` means ones. Low bits are dropped first, so that multiplying by a small whole
     weight is exact and gives the sums that repeating the row gives.
     """
     largest_gradient: Any = 0
     largest_hessian: Any = 0
-    first, second = pairs[0, start:], pairs[1, start:]
-    for row in range(len(gradients)):
-        weight = weights[row] if len(weights) else 1.0
-        gradient = _shortened(gradients[row], 14) * weight
-        hessian = _shortened(max(hessians[row], 0.0), 21) * weight
-        first[row], second[row] = gradient, hessian
-        # Compared as integers, because that vectorises and lets NaN win.
-        largest_gradient = max(largest_gradient, np.float64(abs(gradient)).view(np.int64))
-        largest_hessian = max(largest_hessian, np.float64(abs(hessian)).view(np.int64))
+    for output in range(pairs.shape[1]):
+        gradients, hessians = pairs[0, output], pairs[1, output]
+        for row in range(len(gradients)):
+            weight = weights[row] if len(weights) else 1.0
+            gradient = _shortened(gradients[row], 14) * weight
+            hessian = _shortened(max(hessians[row], 0.0), 21) * weight
+            gradients[row], hessians[row] = gradient, hessian
+            # Compared as integers, because that vectorises and lets NaN win.
+            largest_gradient = max(largest_gradient, np.float64(abs(gradient)).view(np.int64))
+            largest_hessian = max(largest_hessian, np.float64(abs(hessian)).view(np.int64))
     return np.int64(largest_gradient).view(np.float64), np.int64(largest_hessian).view(np.float64)
 
 
 @bare_step
 def _fill_sizes(pairs: Floats, start: int, sizes: Floats) -> None:
-    for output in range(len(pairs)):
-        gradients = pairs[output, 0, start:]
+    for output in range(pairs.shape[1]):
+        gradients = pairs[0, output, start:]
         for row in range(len(sizes)):
             sizes[row] = (sizes[row] if output else 0.0) + abs(gradients[row])
 
 
 @kernel
-def count_sizes(pairs: Floats, roles: Array, start: int, stop: int, counts: Integers) -> None:
-    """Count the training rows by the size of their gradients. `pairs` is [outputs, 2, rows]."""
-    sizes, roles = np.empty(stop - start), roles[start:]
-    _fill_sizes(pairs, start, sizes)
+def count_sizes(pairs: Floats, roles: Array, counts: Integers) -> None:
+    """Count the training rows by the size of their gradients."""
+    sizes = np.empty(len(roles))
+    _fill_sizes(pairs, 0, sizes)
     for row in range(len(sizes)):
         counts[unsigned(np.float64(sizes[row]).view(np.int64) >> SIZE_SHIFT)] += roles[row] == 0
 
@@ -84,8 +83,8 @@ def draw_rows(
             _fill_sizes(pairs, start, chances)
             for row in range(len(chances)):
                 chances[row] = min(max(chances[row] / threshold, LEAST_CHANCE * share), 1.0)
-            for output in range(len(pairs)):
-                gradients, hessians = pairs[output, 0, start:], pairs[output, 1, start:]
+            for output in range(pairs.shape[1]):
+                gradients, hessians = pairs[0, output, start:], pairs[1, output, start:]
                 for row in range(len(chances)):
                     boost = 1.0 / chances[row]
                     gradients[row] *= boost
@@ -108,8 +107,10 @@ def list_drawn(excluded: Array, n_drawn: int) -> Integers:
 
 
 @bare_kernel
-def take_columns(source: Array, drawn: Integers, target: Array) -> None:
+def take_columns(source: Array, drawn: Integers, width: int, target: Array) -> None:
+    """Copy the drawn rows, each of which has `width` elements in every line."""
     for line in range(len(source)):
-        values, taken = source[line], target[line]
-        for index in range(len(drawn)):
-            taken[index] = values[unsigned(drawn[index])]
+        for lane in range(width):
+            values, taken = source[line, lane:], target[line, lane:]
+            for index in range(len(drawn)):
+                taken[unsigned(width * index)] = values[unsigned(width * drawn[index])]

@@ -6,11 +6,11 @@ order in which they lie, the rows need no sorting by node, and the tables stay i
 
 from typing import Any
 
-from dboost.arrays import Array, Bins, Floats, Integers
+from dboost.arrays import Array, Bins, Integers
 from dboost.kernels.intrinsics import add_words, prefetch
 from dboost.kernels.jit import bare_kernel, bare_step, unsigned
 from dboost.kernels.listing import END, IS_FIRST, IS_PACKED, PLANE, ROW_BITS, ROW_MASK, SLOT
-from dboost.kernels.packing import MASK, SHIFT, WORD
+from dboost.kernels.packing import COUNT, MASK, SHIFT, WORD, word_at
 from dboost.kernels.routing import EXCLUDED, NODE_SHIFT
 
 # The columns of a table of features. `OFFSET` is the feature's place in a plane of the reply.
@@ -128,12 +128,12 @@ def add_features(
 
 @bare_kernel
 def sum_excluded(
-    states: Array, classes: Floats, words: Integers, fields: Integers, sums: Integers
+    states: Array, channels: Array, words: Array, fields: Integers, sums: Integers
 ) -> None:
     """Add the rows that a tree did not learn from to `sums[node, channel]`."""
     for row in range(len(states)):
         if states[row] & EXCLUDED:
-            cell = sums[states[row] >> NODE_SHIFT, int(classes[row]) if sums.shape[1] > 1 else 0]
+            cell = sums[states[row] >> NODE_SHIFT, channels[row] if sums.shape[1] > 1 else 0]
             for kind in range(len(fields)):
-                word = words[fields[kind, WORD], row]
+                word = word_at(words, (fields[COUNT, WORD] + 1) * row + fields[kind, WORD])
                 cell[kind] += word >> fields[kind, SHIFT] & fields[kind, MASK]

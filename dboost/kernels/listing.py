@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dboost.arrays import Array, Floats, Integers
+from dboost.arrays import Array, Integers
 from dboost.kernels.intrinsics import SIFTED, prefetch, sift
 from dboost.kernels.jit import bare_kernel, bare_step, unsigned
-from dboost.kernels.packing import CHUNK
+from dboost.kernels.packing import CHUNK, word_at
 from dboost.kernels.routing import EXCLUDED, IDLE, NODE_SHIFT
 
 # The columns of a table of jobs: the node whose histogram is built, its sibling or -1, its tree,
@@ -37,7 +37,7 @@ def root_job(tree: int) -> tuple[int, ...]:
 
 @bare_step
 def _mark(
-    states: Array, first: int, low: int, high: int, classes: Floats, n_channels: int, tile: Array
+    states: Array, first: int, low: int, high: int, channels: Array, n_channels: int, tile: Array
 ) -> None:
     """The entry of each row that is in a built node from `low` to `high`, and else all ones."""
     narrow = np.uint32
@@ -46,7 +46,7 @@ def _mark(
         place = narrow(states[row] - base)
         slot = narrow(place >> NODE_SHIFT)
         if n_channels > 1:
-            slot = narrow(slot * n_channels + int(classes[row]))
+            slot = narrow(slot * n_channels + channels[row])
         is_listed = (place <= span) & (narrow(place & (EXCLUDED | IDLE)) == 0)
         entry = narrow(narrow(slot << ROW_BITS) + narrow(first + row))
         tile[row] = entry if is_listed else narrow(0xFFFFFFFF)
@@ -65,8 +65,8 @@ def _end_chunk(slot: Integers, end: int, chunk: Integers) -> None:
 @bare_kernel
 def list_rows(
     states: Array,
-    pairs: Floats,
-    classes: Floats,
+    stored: Array,
+    channels: Array,
     start: int,
     stop: int,
     jobs: Integers,
@@ -77,7 +77,7 @@ def list_rows(
 ) -> tuple[int, int]:
     """List rows `start` to `stop` for the jobs, tree by tree, and count the chunks and the slots.
 
-    `pairs` holds the rows' words, of which each has `len(blank)`. `space` is the entries, their
+    `stored` holds the rows' words, of which each has `len(blank)`. `space` is the entries, their
     words, the chunks, and scratch: `TILE` entries, and each slot's open chunk, whose `END` counts
     its rows meanwhile.
     """
@@ -98,21 +98,26 @@ def list_rows(
         n_slots = max(n_slots, (high - low + 1) * n_channels)
 
         # The trees of every fold share the gradients of their output.
-        own_pairs = pairs[tree % len(pairs)]
+        own_words, n_words = stored[tree % len(stored)], len(blank)
         has_many_slots = low < high or n_channels > 1
         for first in range(start, stop, TILE):
             own = states[tree, first : min(first + TILE, stop)]
-            _mark(own, first - start, low, high, classes[first:], n_channels, tile)
+            _mark(own, first - start, low, high, channels[first:], n_channels, tile)
             listed = end
             for row in range(0, len(own), SIFTED):
                 end = sift(tile, row, entries, end)
-            for index in range(listed, end):
+            is_whole = end - listed == len(own) and not has_many_slots  # as at most roots
+            source, target = own_words[n_words * first :], words[n_words * listed :]
+            for index in range(n_words * len(own) * is_whole):
+                target[index] = word_at(source, index)
+            for index in range(end if is_whole else listed, end):
                 entry = entries[unsigned(index)]
                 row, slot = start + (entry & ROW_MASK), entry >> ROW_BITS
-                for lane in range(len(blank)):
-                    prefetch(own_pairs[lane], row + 2 * TILE)
-                    word = np.float64(own_pairs[lane, unsigned(row)]).view(np.int64)
-                    words[unsigned(len(blank) * index + lane)] = word
+                prefetch(own_words, n_words * (row + 2 * TILE))
+                for lane in range(n_words):
+                    words[unsigned(n_words * index + lane)] = word_at(
+                        own_words, n_words * row + lane
+                    )
                 if has_many_slots:
                     slots[slot, END] += 1
                     if slots[slot, END] == CHUNK:

@@ -11,7 +11,7 @@ from dboost.kernels.intrinsics import SIFTED
 from dboost.kernels.listing import BUILT, JOB_SIZE, MOST_SLOTS, TILE, TREE, list_rows
 from dboost.kernels.packing import CHUNK, Packing
 from dboost.kernels.sparse import SECTION, STRIDE, add_sparse_features, spread_rows
-from dboost.shards.shard import Arrays, targets_of
+from dboost.shards.shard import Arrays
 
 _SPARSE = "sections", "commonest", "sparse_rows", "sparse_cells"
 
@@ -60,7 +60,7 @@ class Adder:
                 self._make_room(max(n_entries, self._room[0]), max(2 * n_ends, self._room[1]))
             entries, words, chunks, _, _ = self._lists
             n_chunks, n_slots = list_rows(
-                arrays["states"], arrays["pairs"], targets_of(arrays), start, stop, own,
+                arrays["states"], arrays["words"], arrays["channels"], start, stop, own,
                 self._n_planes, self._n_channels, blank, self._lists,
             )  # fmt: skip
             if len(self._cells) < len(blank) * n_slots * width:

@@ -16,7 +16,7 @@ from dboost.protocol import HeldOutSums, Histograms, Plan, Planting, Routing
 from dboost.shards.adder import Adder, batches
 from dboost.shards.loading import BYTES_PER_ROW
 from dboost.shards.planting import plant_shard
-from dboost.shards.shard import Shard, targets_of
+from dboost.shards.shard import Shard
 
 # A private copy of the reply costs about this many histogram updates for each entry.
 _UPDATES_PER_COPY = 4
@@ -164,7 +164,7 @@ def held_out_sums(shard: Shard, request: HeldOutSums, plan: Plan) -> Integers:
     _move(shard, 0, n_rows, routing)
     for tree in range(routing.n_trees):
         arrays = shard.open_learning_rows()
-        words = arrays["pairs"][tree % plan.n_trees].view(np.int64)
+        words = arrays["words"][tree % plan.n_trees]
         states = arrays["states"][tree, :n_rows]
-        sum_excluded(states, targets_of(arrays), words, plan.packing.fields, sums)
+        sum_excluded(states, arrays["channels"], words, plan.packing.fields, sums)
     return sums

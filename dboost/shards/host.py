@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from dboost.shards import readings
 from dboost.shards.histograms import HistogramBuilder, held_out_sums
 from dboost.shards.loading import cut_into_shards, rows_per_shard
 from dboost.shards.replay import replay_stage
-from dboost.shards.shard import Shard
+from dboost.shards.shard import N_STATE_SLABS, Shard
 from dboost.shards.sparse import list_if_sparse
 from dboost.shards.store import Store
 
@@ -104,8 +105,8 @@ class ShardHost:
         shards = self._shards(plan)
         fixed = [slab for part in self._parts.values() for shard in part for slab in shard.slabs]
         self._store.make_room(sum(shard.state_bytes(plan) for shard in shards), fixed)
-        for shard in shards:
-            shard.reserve_states(plan)
+        for n_slabs, shard in product(range(1, N_STATE_SLABS), shards):
+            shard.reserve(plan, n_slabs)
         self._over(shards, plan, lambda shard: shard.begin(plan, ensemble.intercept))
 
     def catch_up(self, stages: Sequence[Stage]) -> None:
@@ -163,8 +164,11 @@ class ShardHost:
             or settings.early_stopping_rounds
             or len(self._stages) >= settings.n_estimators
         )
+        stage = len(self._stages)
         return self._over(
-            self._shards(plan), plan, lambda s: readings.advance(s, request, plan, may_be_kept_last)
+            self._shards(plan),
+            plan,
+            lambda shard: readings.advance(shard, request, plan, stage, may_be_kept_last),
         )
 
     def _takes_part(self, shard: Shard, plan: Plan) -> bool:

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from dboost.arrays import Array
+from dboost.arrays import Array, Floats
 from dboost.data.blocks import Block
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.shards.shard import Arrays, bins_field
 from dboost.shards.store import Slab, Store
 
-# Beside its bins: target, key, score, gradient pair, state, role, and an entry of a list.
+# Beside its bins: at most target, key, score, words, state, role, and an entry of a list.
 BYTES_PER_ROW = 60
 _FIXED = ("bins", "target", "keys", "weight", "offset")
 
@@ -62,6 +62,11 @@ def _joined(pieces: list[Arrays], n_rows: int, store: Store) -> tuple[Slab, list
     if "group_starts" in columns:
         columns["group_starts"].append(np.array([n_rows]))
     bins = columns.pop("bins")
+    columns["target"] = [_narrowed(np.concatenate(columns["target"]))]
+    keys = np.concatenate(columns["keys"])
+    if (np.diff(keys) == 1).all():
+        del columns["keys"]
+        columns["first_key"] = [keys[:1]]
     slab = store.allocate(
         {"bins": bins_field(bins[0], n_rows)}
         | {name: ((sum(map(len, arrays)),), arrays[0].dtype) for name, arrays in columns.items()}
@@ -71,3 +76,13 @@ def _joined(pieces: list[Arrays], n_rows: int, store: Store) -> tuple[Slab, list
     for name, arrays in columns.items():
         np.concatenate(arrays, out=joined[name])
     return slab, scores
+
+
+def _narrowed(target: Floats) -> Array:
+    """In the smallest type that keeps every bit."""
+    for dtype in np.uint8, np.float32:
+        with np.errstate(all="ignore"):
+            narrow: Array = target.astype(dtype)
+        if np.array_equal(narrow.astype(np.float64).view(np.int64), target.view(np.int64)):
+            return narrow
+    return target

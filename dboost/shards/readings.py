@@ -8,7 +8,7 @@ import numpy as np
 
 from dboost.arrays import Flags, Floats
 from dboost.kernels.elementary import exp
-from dboost.kernels.gradients import N_SIZE_BUCKETS, count_sizes, store_pairs
+from dboost.kernels.gradients import N_SIZE_BUCKETS, count_sizes, weigh
 from dboost.kernels.routing import NODE_SHIFT, add_leaf_values
 from dboost.losses import Exponential, Scored
 from dboost.protocol import (
@@ -23,7 +23,8 @@ from dboost.protocol import (
     Reweigh,
     combine,
 )
-from dboost.shards.shard import TRAINING, Arrays, Position, Shard, scored, weights_or_empty
+from dboost.shards.derivatives import derive, pack_block, room_for_pairs
+from dboost.shards.shard import TRAINING, Arrays, Position, Scaling, Shard, scored, weights_or_empty
 from dboost.sums import ExactSum, integer_scale
 
 
@@ -35,25 +36,31 @@ def add_basis(
         add_leaf_values(states, basis.values[output % len(basis.values)], row)
 
 
-def advance(shard: Shard, request: Advance, plan: Plan, is_last: bool) -> Reading:
+def advance(shard: Shard, request: Advance, plan: Plan, stage: int, is_last: bool) -> Reading:
+    """`stage` is the number of the next one."""
     basis = request.basis
+    probed: list[Floats] = []
     reading: Reading = {}
+    # With these, a row's words depend on more that is not yet known than the scales.
+    must_wait = plan.votes or plan.settings.samples_by_gradient
+    shard.packed = None if must_wait or not shard.packed else Scaling(stage, shard.packed.scales)
+    shard.holds_pairs, shard.is_drawn = not shard.packed and plan.packing.n_words == 2, False
     measured = [holdout.name for holdout in plan.holdouts if is_last or holdout.name != "test"]
     if shard.validation or plan.measures_training_rows:
         measured = ["validation" if shard.validation else "train"]
     for arrays, start, stop in shard.settled_blocks(basis.routing if basis else None):
         if basis is not None:
             add_basis(basis, arrays, start, stop, plan.n_trees, arrays["scores"][:, start:stop])
-        block = {} if shard.validation else _derive(arrays, start, stop, plan)
+        block = {} if shard.validation else _derive(shard, arrays, start, stop, plan, probed)
         for name in measured:
             if found := _summaries(shard, arrays, start, stop, Measure(name, plan.metrics), plan):
                 block[name] = found
         reading = combine(reading, block)
-    if len(shard.probes):
-        pairs = shard.open()["pairs"].take(shard.probes, axis=2)
+    if probed:
+        gradients, hessians = np.concatenate(probed, axis=2)
         with np.errstate(over="ignore"):  # such gradients are refused by name
-            reading["spread"] = ExactSum.of(np.square(pairs[:, 0])), ExactSum.of(pairs[:, 1])
-    shard.position, shard.packed_for_stage = Position.UNKNOWN, -1
+            reading["spread"] = ExactSum.of(np.square(gradients)), ExactSum.of(hessians)
+    shard.position = Position.UNKNOWN
     return reading
 
 
@@ -69,8 +76,9 @@ def reweigh(shard: Shard, request: Reweigh, plan: Plan) -> Largest:
         rows = scored(arrays, start, stop)
         # Only held-out rows can exceed the shift, and they weigh nothing.
         weights = exp(np.minimum(plan.loss.exponents(rows) - request.shift, 0.0))
-        stored = store_pairs(weights, weights, weights_or_empty(rows), arrays["pairs"][0], start)
-        largest += Largest(max(stored))
+        pairs = np.array([[weights], [weights]])
+        largest += Largest(max(weigh(pairs, weights_or_empty(rows))))
+        room_for_pairs(arrays, start, stop)[:] = pairs
     return largest
 
 
@@ -119,8 +127,10 @@ def _total_weight(rows: Scored) -> ExactSum:
     )
 
 
-def _derive(arrays: Arrays, start: int, stop: int, plan: Plan) -> Reading:
-    """Store the gradients of a block, and read its training loss."""
+def _derive(
+    shard: Shard, arrays: Arrays, start: int, stop: int, plan: Plan, probed: list[Floats]
+) -> Reading:
+    """Take the gradients of a block, and read its training loss."""
     rows = scored(arrays, start, stop)
     reading: Reading = {}
     if plan.votes:
@@ -129,20 +139,18 @@ def _derive(arrays: Arrays, start: int, stop: int, plan: Plan) -> Reading:
         reading["exponent"] = Largest(exponents.max(initial=-np.inf))
         losses = plan.loss.losses(rows)
     else:
-        gradients, hessians = np.empty((2, *rows.raw.shape))
-        losses = plan.loss.derive(rows, gradients, hessians)
-        weights, pairs = weights_or_empty(rows), arrays["pairs"]
-        gradient, hessian = Largest(0.0), Largest(0.0)
-        for output in range(len(pairs)):
-            largest = store_pairs(
-                gradients[output], hessians[output], weights, pairs[output], start
-            )
-            gradient, hessian = gradient + Largest(largest[0]), hessian + Largest(largest[1])
-        reading |= {"gradient": gradient, "hessian": hessian}
+        pairs, largest, losses = derive(rows, plan)
+        reading["gradient"], reading["hessian"] = map(Largest, largest)
+        if shard.packed:
+            pack_block(pairs, arrays, start, stop, shard.packed, plan)
+        elif shard.holds_pairs:
+            room_for_pairs(arrays, start, stop)[:] = pairs
+        if shard.probes:
+            probed.append(pairs.take(shard.probes[start], axis=2))
+        if plan.settings.samples_by_gradient:
+            reading["sizes"] = np.zeros(N_SIZE_BUCKETS, np.int64)
+            count_sizes(pairs, arrays["roles"][start:stop], reading["sizes"])
     reading["loss"] = _weighted_sum(losses, rows), _total_weight(rows)
-    if plan.settings.samples_by_gradient:
-        reading["sizes"] = np.zeros(N_SIZE_BUCKETS, np.int64)
-        count_sizes(arrays["pairs"], arrays["roles"], start, stop, reading["sizes"])
     return reading
 
 

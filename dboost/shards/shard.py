@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dboost.arrays import CACHE_LINE, Array, Bins, Floats, Integers
+from dboost.arrays import CACHE_LINE, Array, Bins, Floats, Integers, Words
 from dboost.kernels.hashing import salt, uniform
 from dboost.kernels.routing import NODE_SHIFT
 from dboost.losses import Scored
@@ -16,6 +16,7 @@ from dboost.shards.store import Fields, Slab, Store, size_of
 
 TRAINING = 0  # a row's role; holdout i of the plan has role i + 1
 
+N_STATE_SLABS = 3
 _BLOCK_VALUES = 1 << 17  # scores worked on at once: they stay in a cache, and Python costs little
 _PROBED_ROWS = 10_000
 _NO_WEIGHTS = np.empty(0)
@@ -31,13 +32,21 @@ class Position(Enum):
     AT_LEAVES = auto()
 
 
-class Shard:
-    """Fixed arrays: bins [features, rows and padding], target, keys, and if the data has them
-    weight, offset and group_starts.
+class Scaling(NamedTuple):
+    """What a shard's words were packed for."""
 
-    State: scores [outputs, rows]; states [trees, rows], as `dboost.kernels.routing` reads them;
-    pairs [trees, 2, rows] of gradients and Hessians, which planting packs into words in place;
-    roles; excluded; and where they differ from the fixed arrays, `classes` and `learning_weight`.
+    stage: int
+    scales: tuple[float, float]
+
+
+class Shard:
+    """Fixed arrays: bins [features, rows and padding]; target; keys, or if they count up by one,
+    first_key; and if the data has them weight, offset and group_starts.
+
+    State, in slabs by how often it is used: states [trees, rows], as `dboost.kernels.routing`
+    reads them; words [trees, rows and their words], and the channels of voting trees; and scores
+    [outputs, rows], roles, excluded, and where they differ from the fixed arrays, `classes` and
+    `learning_weight`.
     """
 
     def __init__(
@@ -47,30 +56,31 @@ class Shard:
         self.n_rows = fixed.fields["target"][0][0]
         self._store = store
         self._fixed, self._sparse = fixed, sparse
-        self._states: Slab | None = None
-        self._scores: Slab | None = None
+        self._state: list[Slab] = []
         self._sample: Slab | None = None
         self.n_learning_rows = self.n_rows
-        self.packed_for_stage = -1
+        self.packed: Scaling | None = None
+        self.holds_pairs = False  # in the place of its words
+        self.is_drawn = False  # whether this stage's rows are chosen and packed
         self.position = Position.UNKNOWN
         self.blocks: list[tuple[int, int]] = []
-        # Rows from which the spread of the gradients is estimated.
-        self.probes: Integers = np.empty(0, np.int64)
+        # By the start of their block, the rows from which the spread of gradients is estimated.
+        self.probes: dict[int, Integers] = {}
 
     @property
     def slabs(self) -> list[Slab]:
-        slabs = self._fixed, self._sparse, self._states, self._scores, self._sample
+        slabs = self._fixed, self._sparse, *self._state, self._sample
         return [slab for slab in slabs if slab is not None]
 
     def open(self) -> Arrays:
-        assert self._states is not None
-        assert self._scores is not None
-        return {**self._fixed.open(), **self._states.open(), **self._scores.open()}
+        states, words, scores = self._state
+        return {**self._fixed.open(), **states.open(), **words.open(), **scores.open()}
 
     def open_learning_rows(self) -> Arrays:
         """The rows that trees are grown on: a compact copy of a small sample, or else all."""
         if self._sample is None:
-            return self.open() | self._sparse.open() if self._sparse else self.open()
+            arrays = {**self._fixed.open(), **self._state[0].open(), **self._state[1].open()}
+            return arrays | self._sparse.open() if self._sparse else arrays
         arrays, n_rows = self._sample.open(), self.n_learning_rows
         return {name: rows[:n_rows] if rows.ndim == 1 else rows for name, rows in arrays.items()}
 
@@ -80,7 +90,7 @@ class Shard:
 
     def new_sample(self, n_rows: int, fields: Fields) -> None:
         """Make room for `n_rows`, in a slab of `fields` unless the last one is large enough."""
-        if self._sample is None or self._sample.fields["keys"][0][0] < n_rows:
+        if self._sample is None or self._sample.fields["excluded"][0][0] < n_rows:
             self._store.free(self._sample)
             self._sample = self._store.allocate(fields)
         self.n_learning_rows = n_rows
@@ -91,19 +101,18 @@ class Shard:
         return names.index(rows) if rows in names else None
 
     def state_bytes(self, plan: Plan) -> int:
-        return size_of(self._states_field(plan)) + size_of(self._score_fields(plan))
+        return sum(map(size_of, self._state_fields(plan)))
 
-    def reserve_states(self, plan: Plan) -> None:
-        """They are written at every level, so they should come first to the memory that is left."""
-        self._states = self._states or self._store.allocate(self._states_field(plan))
+    def reserve(self, plan: Plan, n_slabs: int) -> None:
+        """Allocate the state's first slabs, so that they can come first to the memory left."""
+        for fields in self._state_fields(plan)[len(self._state) : n_slabs]:
+            self._state.append(self._store.allocate(fields))
 
     def begin(self, plan: Plan, intercept: tuple[float, ...]) -> None:
         """Set up the state of a run, with every score at the intercept plus the offset."""
-        self.reserve_states(plan)
-        self._scores = self._store.allocate(self._score_fields(plan))
+        self.reserve(plan, N_STATE_SLABS)
         self.blocks = self._cut_into_blocks(max(_BLOCK_VALUES // plan.n_outputs // 256, 1) * 256)
-        self.position, self.packed_for_stage = Position.UNKNOWN, -1
-        probes = []
+        self.position, self.packed, self.probes = Position.UNKNOWN, None, {}
         for arrays, start, stop in self._open_blocks():
             scores = arrays["scores"][:, start:stop]
             scores[:] = np.array(intercept)[:, None]
@@ -114,15 +123,16 @@ class Shard:
                 arrays["classes"][start:stop] = np.searchsorted(plan.class_values, labels)
             if not self.validation:
                 _assign_roles(arrays, start, stop, plan)
+                if plan.votes:
+                    arrays["channels"][start:stop] = _targets(arrays)[start:stop]
             if (plan.regularises_categories or plan.settings.split_noise) and not self.validation:
-                draws = uniform(arrays["keys"][start:stop], salt("probes"))
-                probes.append(start + np.flatnonzero(draws * plan.n_rows < _PROBED_ROWS))
-        self.probes = np.concatenate(probes) if probes else self.probes[:0]
+                draws = uniform(keys_of(arrays, start, stop), salt("probes"))
+                self.probes[start] = np.flatnonzero(draws * plan.n_rows < _PROBED_ROWS)
 
     def end(self) -> None:
-        for slab in self._states, self._scores, self._sample:
+        for slab in *self._state, self._sample:
             self._store.free(slab)
-        self._states = self._scores = self._sample = None
+        self._state, self._sample = [], None
         self.n_learning_rows = self.n_rows
 
     def free(self) -> None:
@@ -145,31 +155,27 @@ class Shard:
     def _open_blocks(self) -> Iterator[tuple[Arrays, int, int]]:
         """With many classes, the state is too large to stay mapped from block to block."""
         arrays = self.open()
-        is_too_large = self._scores is not None and self._scores.size > self._store.most_mapped
+        is_too_large = self._state[1].size + self._state[2].size > self._store.most_mapped
         for start, stop in self.blocks:
             yield arrays, start, stop
             arrays = self.open() if is_too_large else arrays
 
-    def _states_field(self, plan: Plan) -> Fields:
-        settings = plan.settings
+    def _state_fields(self, plan: Plan) -> list[Fields]:
+        settings, n = plan.settings, self.n_rows
         n_folds = settings.stage_folds if settings.stage_search and not self.validation else 1
         n_states = plan.n_trees * n_folds << plan.greatest_depth + 1 + NODE_SHIFT
         dtype = np.uint16 if n_states <= 1 << 16 else np.uint32
-        return {"states": ((plan.n_trees * n_folds, self.n_rows), dtype)}
-
-    def _score_fields(self, plan: Plan) -> Fields:
-        n = self.n_rows
-        fields: dict[str, tuple[tuple[int, ...], type]] = {
-            "scores": ((plan.n_outputs, n), np.float64)
-        }
+        words: dict[str, tuple[tuple[int, ...], type]] = {}
+        scores = words | {"scores": ((plan.n_outputs, n), np.float64)}
         if plan.class_values is not None:
-            fields["classes"] = (n,), np.float64
+            scores["classes"] = (n,), np.uint16
         if not self.validation:
-            fields["pairs"] = (plan.n_trees, 2, n), np.float64
-            fields["roles"] = fields["excluded"] = (n,), np.uint8
+            words["words"] = (plan.n_trees, plan.packing.n_words * n), plan.packing.dtype
+            words["channels"] = (n * plan.votes,), np.uint16
+            scores["roles"] = scores["excluded"] = (n,), np.uint8
             if plan.holdouts or plan.class_weights is not None:
-                fields["learning_weight"] = (n,), np.float64
-        return fields
+                scores["learning_weight"] = (n,), np.float64
+        return [{"states": ((plan.n_trees * n_folds, n), dtype)}, words, scores]
 
     def _cut_into_blocks(self, block_rows: int) -> list[tuple[int, int]]:
         cuts = np.arange(0, self.n_rows, block_rows)
@@ -183,7 +189,15 @@ def bins_field(like: Bins, n_rows: int) -> tuple[tuple[int, int], Any]:
     return (len(like), (-(-n_rows // CACHE_LINE) | 1) * CACHE_LINE), like.dtype
 
 
-def targets_of(arrays: Arrays) -> Floats:
+def keys_of(arrays: Arrays, start: int, stop: int) -> Words:
+    if "keys" in arrays:
+        return arrays["keys"][start:stop]
+    keys = np.arange(start, stop, dtype=np.uint64)
+    keys += arrays["first_key"]
+    return keys
+
+
+def _targets(arrays: Arrays) -> Array:
     return arrays["classes"] if "classes" in arrays else arrays["target"]
 
 
@@ -197,7 +211,7 @@ def scored(arrays: Arrays, start: int, stop: int, *, learning: bool = True) -> S
         first, last = np.searchsorted(group_starts, (start, stop))
         group_starts = group_starts[first : last + 1] - start
     return Scored(
-        targets_of(arrays)[start:stop],
+        _targets(arrays)[start:stop].astype(np.float64, copy=False),
         arrays["scores"][:, start:stop],
         None if weight is None else weight[start:stop],
         group_starts,
@@ -212,7 +226,9 @@ def _assign_roles(arrays: Arrays, start: int, stop: int, plan: Plan) -> None:
     roles = arrays["roles"][start:stop]
     roles[:] = TRAINING
     for role, holdout in enumerate(plan.holdouts, start=1):
-        draws = uniform(arrays["keys"][start:stop], salt(plan.settings.random_state, holdout.name))
+        draws = uniform(
+            keys_of(arrays, start, stop), salt(plan.settings.random_state, holdout.name)
+        )
         roles[(draws >= holdout.low) & (draws < holdout.high)] = role
     arrays["excluded"][start:stop] = roles
     if "learning_weight" in arrays:
@@ -221,4 +237,4 @@ def _assign_roles(arrays: Arrays, start: int, stop: int, plan: Plan) -> None:
         if "weight" in arrays:
             weight *= arrays["weight"][start:stop]
         if plan.class_weights is not None:
-            weight *= plan.class_weights[targets_of(arrays)[start:stop].astype(np.intp)]
+            weight *= plan.class_weights[_targets(arrays)[start:stop].astype(np.intp)]

@@ -3,7 +3,7 @@ import pytest
 
 from dboost.budget import Budget
 from dboost.kernels.listing import BUILT, IS_PACKED, JOB_SIZE, PLANE, TREE
-from dboost.kernels.packing import CHUNK, FULL, SHORT, UNIT_HESSIANS, pack
+from dboost.kernels.packing import CHUNK, FULL, SHORT, UNIT_HESSIANS, pack, widened
 from dboost.kernels.routing import EXCLUDED, IDLE, NODE_SHIFT
 from dboost.shards.adder import Adder
 from dboost.shards.sparse import list_if_sparse
@@ -13,9 +13,19 @@ PACKINGS = {"full": FULL, "unit": UNIT_HESSIANS, "short": SHORT}
 N_ROWS, N_TREES, N_NODES = 20_000, 2, 6
 
 
-def packed(pairs, packing, dithers=False):
-    words, keys = pairs / [[4], [8]], np.arange(pairs.shape[1], dtype=np.uint64)
-    pack(words, (4.0, 8.0), packing.fields, dithers, keys, np.uint64(7))
+def packed(pairs, packing):
+    """One tree's words. Whole numbers stay as they are, also when dithered."""
+    keys = np.arange(pairs.shape[1], dtype=np.uint64)
+    seeds = np.array([7] if packing.dithers else [], np.uint64)
+    words = np.empty((1, packing.n_words * len(keys)), packing.dtype)
+    pack((pairs / [[4], [8]])[:, None], (4.0, 8.0), packing.fields, keys, seeds, words, 0)
+    return words
+
+
+def words_of(sums, packing):
+    words = np.zeros((packing.n_words, len(sums[0])), np.int64)
+    for values, (word, shift, _) in zip(sums, packing.fields, strict=True):
+        words[word] += values << shift
     return words
 
 
@@ -52,8 +62,8 @@ def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
     arrays = {
         "bins": bins,
         "states": states.astype(np.uint32 if seed % 3 == 0 else np.uint16),
-        "pairs": packed(pairs, packing)[None],
-        "target": classes.astype(float),
+        "words": packed(pairs, packing),
+        "channels": classes.astype(np.uint16),
     }
     if is_sparse:
         arrays |= list_if_sparse(bins, N_ROWS, n_bins, Store(Budget(1 << 30, 1), None)).open()
@@ -61,17 +71,16 @@ def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
     offsets = np.r_[0, np.cumsum(n_bins[chosen])]
     features = np.column_stack([chosen, n_bins[chosen], offsets[:-1]])
 
-    n_kinds, expected = len(packing.fields), []
+    sums, expected = [*pairs, np.ones(N_ROWS, int)][: len(packing.fields)], []
     jobs = np.zeros((4 * N_TREES, JOB_SIZE), np.int64)
     jobs[:, BUILT] = (np.arange(1, 5) + N_NODES * np.c_[:N_TREES]).ravel()
     for job in jobs:
         job[TREE], job[PLANE] = job[BUILT] // N_NODES, len(expected)
         is_own = states[job[TREE]] == job[BUILT] << NODE_SHIFT
         job[IS_PACKED] = is_own.sum() <= CHUNK
-        addends = arrays["pairs"][0].view(np.int64)[: packing.n_words]
         for channel in range(n_channels):
             rows = np.flatnonzero(is_own & (classes == channel))
-            for values in addends if job[IS_PACKED] else [*pairs, np.ones(N_ROWS, int)][:n_kinds]:
+            for values in words_of(sums, packing) if job[IS_PACKED] else sums:
                 expected.append(np.zeros(offsets[-1], np.int64))
                 np.add.at(
                     expected[-1], bins[chosen][:, rows] + offsets[:-1, None], values[None, rows]
@@ -91,6 +100,6 @@ def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
 
 
 def test_dithered_rounding_has_no_bias():
-    words = packed(np.tile([[-2.3], [0.04]], 100_000), SHORT, dithers=True)[0].view(np.int64)
+    words = widened.py_func(packed(np.tile([[-2.3], [0.04]], 100_000), SHORT).astype(np.int64))
     means = [np.mean(words >> shift & mask) for _, shift, mask in SHORT.fields]
     np.testing.assert_allclose(means, [-2.3, 0.04, 1], atol=0.005)

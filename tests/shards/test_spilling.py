@@ -45,7 +45,7 @@ def test_spilled_rows_are_private_and_go_at_the_end(ending, tmp_path):
 
     with pytest.raises(ending) if ending else nullcontext():
         train(tmp_path, look)
-    assert seen[0].st_size > 2_000_000
+    assert seen[0].st_size > 1_000_000
     assert {(stat.S_IMODE(file.st_mode), file.st_nlink) for file in seen} == {(0o600, 0)}
     assert open_files_in(tmp_path) == list(tmp_path.iterdir()) == []
 

@@ -9,8 +9,17 @@ from typing import Any
 from dboost.arrays import Array, Bins, Integers
 from dboost.kernels.intrinsics import add_words, prefetch
 from dboost.kernels.jit import bare_kernel, bare_step, unsigned
-from dboost.kernels.listing import END, IS_FIRST, IS_PACKED, PLANE, ROW_BITS, ROW_MASK, SLOT
-from dboost.kernels.packing import COUNT, MASK, SHIFT, WORD, word_at
+from dboost.kernels.listing import (
+    END,
+    IS_FIRST,
+    IS_LAST,
+    IS_PACKED,
+    PLANE,
+    ROW_BITS,
+    ROW_MASK,
+    SLOT,
+)
+from dboost.kernels.packing import CHUNK, COUNT, MASK, SHIFT, WORD, word_at
 from dboost.kernels.routing import EXCLUDED, NODE_SHIFT
 
 # The columns of a table of features. `OFFSET` is the feature's place in a plane of the reply.
@@ -21,9 +30,45 @@ _USUAL_BINS = 256  # a feature with more is added alone, so that `_STRIDE` can b
 _STRIDE = _USUAL_BINS + 8  # not a part of a page, where equal bins would share cache sets
 
 
+_STRETCH = 1 << 16  # rows whose bins are counted together
+
+
 def slot_cells(most_bins: int) -> int:
     """A bound on the cells that `add_features` needs for each slot and word."""
     return max(TOGETHER * _STRIDE, most_bins + _STRIDE)
+
+
+@bare_step
+def _fullest(values: Bins, counts: Integers) -> Any:
+    for row in range(len(values)):
+        counts[values[row]] += 1
+    most = 0
+    for cell in range(len(counts)):
+        most, counts[cell] = max(most, counts[cell]), 0
+    return most
+
+
+@bare_kernel
+def find_calm_rows(
+    bins: Bins, n_rows: int, n_bins: Integers, counts: Integers, calm_rows: Integers
+) -> None:
+    """For each feature, how many neighbouring rows surely put at most a chunk in each bin.
+
+    `counts` is working space that holds zeros.
+    """
+    for feature in range(len(bins)):
+        column, own = bins[feature, :n_rows], counts[: n_bins[feature]]
+        calm_rows[feature] = CHUNK
+        # Counting is slow where one bin is common, and would be in vain.
+        if n_rows <= CHUNK or _fullest(column[: _STRETCH >> 6], own) > CHUNK >> 6:
+            continue
+        total = most = 0
+        for first in range(0, n_rows, _STRETCH):
+            fullest = _fullest(column[first : first + _STRETCH], own)
+            total, most = total + fullest, max(most, fullest)
+        calm_rows[feature] = (
+            n_rows if total <= CHUNK else max((CHUNK // most - 1) * _STRETCH, CHUNK)
+        )
 
 
 @bare_step
@@ -96,7 +141,9 @@ def empty_table(
 @bare_kernel
 def add_features(
     bins: Bins,
+    calm_rows: Integers,
     start: int,
+    stop: int,
     features: Integers,
     entries: Array,
     words: Integers,
@@ -107,7 +154,7 @@ def add_features(
     cells: Integers,
     reply: Integers,
 ) -> None:
-    """Add a list of rows, numbered from `start`, to `reply[planes, bins]`.
+    """Add a list of rows from `start` to `stop` to `reply[planes, bins]`.
 
     `cells` is working space that holds zeros before and after.
     """
@@ -116,11 +163,16 @@ def add_features(
         own = features[n_added : n_added + _n_together(features[n_added:])]
         width = -(-own[0, N_BINS] // _STRIDE) * _STRIDE * len(own)
         first, n_added = 0, n_added + len(own)
+        is_calm = True
+        for member in range(len(own)):
+            is_calm &= stop - start <= calm_rows[own[member, FEATURE]]
         for index in range(len(chunks)):
             chunk = chunks[index]
+            if is_calm and not chunk[IS_LAST]:
+                continue
             listed = entries[first : chunk[END]]
             _add_rows(bins, start, own, listed, words[n_words * first :], blank, width, cells)
-            first, overwrites = chunk[END], is_new and chunk[IS_FIRST] == 1
+            first, overwrites = chunk[END], is_new and (is_calm or chunk[IS_FIRST] == 1)
             for member in range(len(own)):
                 table = cells[n_words * (chunk[SLOT] * width + member * _STRIDE) :]
                 empty_table(table, own[member], chunk, blank, formats, overwrites, reply)

@@ -2,7 +2,8 @@
 
 Each node and channel has a slot: a small table of packed words for every feature. An entry of the
 list is a slot and a row of the block. Packed fields have room for `CHUNK` rows, so the list is cut
-into chunks, after each of which one slot is emptied into the reply.
+into chunks, after each of which one slot is emptied into the reply. That is not needed in a calm
+block, where no bin has so many rows.
 """
 
 from typing import Any
@@ -22,7 +23,8 @@ BUILT, SIBLING, TREE, PLANE, IS_PACKED = range(5)
 JOB_SIZE = 5
 
 # The columns of a table of chunks. `PLANE` and `IS_PACKED` are as in a job.
-END, SLOT, IS_FIRST = range(3)
+END, SLOT, IS_FIRST, IS_LAST = 0, 1, 2, JOB_SIZE
+CHUNK_SIZE = JOB_SIZE + 1
 
 ROW_BITS = 20
 MOST_BLOCK_ROWS = (1 << ROW_BITS) - 64  # so that no entry is all ones
@@ -55,10 +57,34 @@ def _mark(
 
 
 @bare_step
-def _end_chunk(slot: Integers, end: int, chunk: Integers) -> None:
+def _take_words(
+    stored: Array,
+    start: int,
+    first: int,
+    n_rows: int,
+    entries: Array,
+    blank: tuple[int, ...],
+    words: Integers,
+) -> None:
+    """Those of the entries of a tile, which has `n_rows` from `first` on."""
+    n_words = len(blank)
+    tile, block = stored[n_words * first :], stored[n_words * start :]
+    if len(entries) == n_rows:
+        for index in range(n_words * n_rows):
+            words[index] = word_at(tile, index)
+        return
+    for index in range(len(entries)):
+        row = entries[index] & ROW_MASK
+        prefetch(block, n_words * (row + 2 * TILE))
+        for lane in range(n_words):
+            words[unsigned(n_words * index + lane)] = word_at(block, n_words * row + lane)
+
+
+@bare_step
+def _end_chunk(slot: Integers, end: int, is_last: int, chunk: Integers) -> None:
     for column in range(JOB_SIZE):
         chunk[column] = slot[column]
-    chunk[END] = end
+    chunk[END], chunk[IS_LAST] = end, is_last
     slot[END] = slot[IS_FIRST] = 0
 
 
@@ -72,6 +98,7 @@ def list_rows(
     jobs: Integers,
     n_planes: tuple[int, int],
     n_channels: int,
+    is_calm: bool,
     blank: tuple[int, ...],
     space: Any,
 ) -> tuple[int, int]:
@@ -85,8 +112,10 @@ def list_rows(
     end = n_chunks = n_slots = first_job = 0
     while first_job < len(jobs):
         tree, low, end_job = jobs[first_job, TREE], jobs[first_job, BUILT], first_job
+        may_fill = False
         while end_job < len(jobs) and jobs[end_job, TREE] == tree:
             job = jobs[end_job]
+            may_fill |= not (is_calm or job[IS_PACKED])
             for channel in range(n_channels):
                 slot = (job[BUILT] - low) * n_channels + channel
                 slots[slot, END] = -MOST_BLOCK_ROWS * job[IS_PACKED]  # which then never fills
@@ -98,7 +127,7 @@ def list_rows(
         n_slots = max(n_slots, (high - low + 1) * n_channels)
 
         # The trees of every fold share the gradients of their output.
-        own_words, n_words = stored[tree % len(stored)], len(blank)
+        own_words = stored[tree % len(stored)]
         has_many_slots = low < high or n_channels > 1
         for first in range(start, stop, TILE):
             own = states[tree, first : min(first + TILE, stop)]
@@ -106,34 +135,32 @@ def list_rows(
             listed = end
             for row in range(0, len(own), SIFTED):
                 end = sift(tile, row, entries, end)
-            is_whole = end - listed == len(own) and not has_many_slots  # as at most roots
-            source, target = own_words[n_words * first :], words[n_words * listed :]
-            for index in range(n_words * len(own) * is_whole):
-                target[index] = word_at(source, index)
-            for index in range(end if is_whole else listed, end):
-                entry = entries[unsigned(index)]
-                row, slot = start + (entry & ROW_MASK), entry >> ROW_BITS
-                prefetch(own_words, n_words * (row + 2 * TILE))
-                for lane in range(n_words):
-                    words[unsigned(n_words * index + lane)] = word_at(
-                        own_words, n_words * row + lane
-                    )
-                if has_many_slots:
-                    slots[slot, END] += 1
-                    if slots[slot, END] == CHUNK:
-                        _end_chunk(slots[slot], index + 1, chunks[n_chunks])
-                        n_chunks += 1
-            if not has_many_slots:
+            _take_words(
+                own_words,
+                start,
+                first,
+                len(own),
+                entries[listed:end],
+                blank,
+                words[len(blank) * listed :],
+            )
+            for index in range(listed, end if may_fill and has_many_slots else listed):
+                slot = entries[unsigned(index)] >> ROW_BITS
+                slots[slot, END] += 1
+                if slots[slot, END] == CHUNK:
+                    _end_chunk(slots[slot], index + 1, np.int64(0), chunks[n_chunks])
+                    n_chunks += 1
+            if may_fill and not has_many_slots:
                 slots[0, END] += end - listed
                 if slots[0, END] >= CHUNK:
                     excess = slots[0, END] - CHUNK
-                    _end_chunk(slots[0], end - excess, chunks[n_chunks])
+                    _end_chunk(slots[0], end - excess, np.int64(0), chunks[n_chunks])
                     slots[0, END], n_chunks = excess, n_chunks + 1
 
         for number in range(first_job, end_job):
             for channel in range(n_channels):
                 slot = (jobs[number, BUILT] - low) * n_channels + channel
-                _end_chunk(slots[slot], end, chunks[n_chunks])
+                _end_chunk(slots[slot], end, np.int64(1), chunks[n_chunks])
                 n_chunks += 1
         first_job = end_job
     return n_chunks, n_slots

@@ -8,7 +8,7 @@ import numpy as np
 from dboost.arrays import Array, Integers, aligned_zeros
 from dboost.kernels.histograms import FEATURE, add_features, slot_cells
 from dboost.kernels.intrinsics import SIFTED
-from dboost.kernels.listing import BUILT, JOB_SIZE, MOST_SLOTS, TILE, TREE, list_rows
+from dboost.kernels.listing import BUILT, CHUNK_SIZE, JOB_SIZE, MOST_SLOTS, TILE, TREE, list_rows
 from dboost.kernels.packing import CHUNK, Packing
 from dboost.kernels.sparse import SECTION, STRIDE, add_sparse_features, spread_rows
 from dboost.shards.shard import Arrays
@@ -53,6 +53,8 @@ class Adder:
             if (is_listed := strides[features[:, FEATURE] // SECTION] > 0).any():
                 features, sparse = features[~is_listed], features[is_listed]
                 width, most_trees = max(width, SECTION * int(strides.max())), 1
+        calm_rows = arrays["calm_rows"]
+        is_calm = sparse is None and stop - start <= calm_rows.item(-1)
         span = min(self._most_cells // width, MOST_SLOTS) // self._n_channels or 1
         for own, n_trees in batches(jobs, most_trees, span):
             n_entries, n_ends = n_trees * (stop - start), len(own) * self._n_channels
@@ -61,12 +63,12 @@ class Adder:
             entries, words, chunks, _, _ = self._lists
             n_chunks, n_slots = list_rows(
                 arrays["states"], arrays["words"], arrays["channels"], start, stop, own,
-                self._n_planes, self._n_channels, blank, self._lists,
+                self._n_planes, self._n_channels, is_calm, blank, self._lists,
             )  # fmt: skip
             if len(self._cells) < len(blank) * n_slots * width:
                 self._cells = aligned_zeros((len(blank) * n_slots * width,), np.int64)
             rest = chunks[:n_chunks], blank, self._formats, is_new, self._cells, reply
-            add_features(arrays["bins"], start, features, entries, words, *rest)
+            add_features(arrays["bins"], calm_rows, start, stop, features, entries, words, *rest)
             if sparse is not None:
                 spread = self._spread(stop - start, chunks[:n_chunks], n_slots)
                 listed = tuple(arrays[name] for name in _SPARSE)
@@ -77,7 +79,7 @@ class Adder:
         if n_entries > self._room[0]:
             self._entries = np.empty(n_entries + SIFTED, np.uint32)
             self._words = np.empty(len(self._blank) * n_entries, np.int64)
-        chunks = np.empty((n_ends + n_entries // CHUNK, JOB_SIZE), np.int64)
+        chunks = np.empty((n_ends + n_entries // CHUNK, CHUNK_SIZE), np.int64)
         scratch = np.empty(TILE, np.uint32), np.empty((MOST_SLOTS, JOB_SIZE), np.int64)
         self._room, self._lists = (
             (n_entries, n_ends),

@@ -24,7 +24,7 @@ _UPDATES_PER_COPY = 4
 # A block is summed while moving its rows has left them in the cache. It must also be long enough
 # to repay emptying every slot at its end.
 _USUAL_BLOCK_ROWS = 256_000
-_BLOCK_ROWS_PER_SLOT = 6 * CHUNK
+_BLOCK_ROWS_PER_SLOT = 2 * CHUNK
 
 
 Block = tuple[Shard, int, int]  # with the start and the stop of some of its learning rows

@@ -63,15 +63,16 @@ class ShardHost:
         """Read and bin a part, and bring its scores to where the other parts' are."""
         self.drop([part.id])
         replayed = replace(self._run[1], stages=self.stages) if self._run and self._stages else None
-        bin_bytes = len(recipe.binning.features) * np.dtype(recipe.binning.dtype).itemsize
+        n_bins = recipe.binning.n_bins
+        bin_bytes = len(n_bins) * np.dtype(recipe.binning.dtype).itemsize
         shard_rows = rows_per_shard(part.n_rows, bin_bytes, self._budget.shard)
         blocks = read_blocks(part, inputs, recipe, self._budget.reading)
         shards: list[Shard] = []
         try:
-            for fixed, scores in cut_into_shards(blocks, shard_rows, replayed, self._store):
+            for fixed, scores in cut_into_shards(blocks, shard_rows, n_bins, replayed, self._store):
                 sparse = None
                 if not part.validation:
-                    n_rows, n_bins = fixed.fields["target"][0][0], recipe.binning.n_bins
+                    n_rows = fixed.fields["target"][0][0]
                     sparse = list_if_sparse(fixed.open()["bins"], n_rows, n_bins, self._store)
                 shards.append(shard := Shard(part.id, part.validation, fixed, sparse, self._store))
                 if self._run and self._takes_part(shard, self._run[0]):

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from dboost.arrays import Array, Floats
+from dboost.arrays import Array, Floats, Integers
 from dboost.data.blocks import Block
+from dboost.kernels.histograms import find_calm_rows
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.shards.shard import Arrays, bins_field
@@ -23,7 +24,11 @@ def rows_per_shard(n_rows: int, bin_bytes: int, shard_bytes: int) -> int:
 
 
 def cut_into_shards(
-    blocks: Iterable[Block], shard_rows: int, replayed: Ensemble | None, store: Store
+    blocks: Iterable[Block],
+    shard_rows: int,
+    n_bins: Integers,
+    replayed: Ensemble | None,
+    store: Store,
 ) -> Iterator[tuple[Slab, list[Array]]]:
     """Each shard's fixed arrays, and its scores in pieces if `replayed` is given."""
     predictor = replayed and Predictor(replayed.features, replayed.stages)
@@ -50,13 +55,15 @@ def cut_into_shards(
             pieces.append(piece)
             n_held, start = n_held + stop - start, stop
             if n_held >= shard_rows:
-                yield _joined(pieces, n_held, store)
+                yield _joined(pieces, n_held, n_bins, store)
                 pieces, n_held = [], 0
     if pieces:
-        yield _joined(pieces, n_held, store)
+        yield _joined(pieces, n_held, n_bins, store)
 
 
-def _joined(pieces: list[Arrays], n_rows: int, store: Store) -> tuple[Slab, list[Array]]:
+def _joined(
+    pieces: list[Arrays], n_rows: int, n_bins: Integers, store: Store
+) -> tuple[Slab, list[Array]]:
     columns = {name: [piece[name] for piece in pieces] for name in pieces[0]}
     scores = columns.pop("scores", [])
     if "group_starts" in columns:
@@ -68,11 +75,14 @@ def _joined(pieces: list[Arrays], n_rows: int, store: Store) -> tuple[Slab, list
         del columns["keys"]
         columns["first_key"] = [keys[:1]]
     slab = store.allocate(
-        {"bins": bins_field(bins[0], n_rows)}
+        {"bins": bins_field(bins[0], n_rows), "calm_rows": ((len(n_bins) + 1,), np.int64)}
         | {name: ((sum(map(len, arrays)),), arrays[0].dtype) for name, arrays in columns.items()}
     )
     joined = slab.open()
     np.concatenate(bins, axis=1, out=joined["bins"][:, :n_rows])
+    calm_rows = joined["calm_rows"]
+    find_calm_rows(joined["bins"], n_rows, n_bins, np.zeros(n_bins.max(), np.int64), calm_rows)
+    calm_rows[-1] = calm_rows[:-1].min()
     for name, arrays in columns.items():
         np.concatenate(arrays, out=joined[name])
     return slab, scores

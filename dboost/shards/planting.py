@@ -5,6 +5,7 @@ import numpy as np
 from dboost.arrays import Floats
 from dboost.kernels.gradients import draw_rows, list_drawn, take_columns
 from dboost.kernels.hashing import salt, uniform
+from dboost.kernels.packing import CHUNK
 from dboost.kernels.routing import plant
 from dboost.protocol import Plan, Planting
 from dboost.shards.derivatives import derive, pack_block, room_for_pairs
@@ -64,6 +65,7 @@ def _compact(shard: Shard, n_drawn: int, plan: Plan) -> None:
         n_drawn,
         {
             "bins": bins_field(arrays["bins"], room),
+            "calm_rows": (arrays["calm_rows"].shape, np.int64),
             "words": ((plan.n_trees, n_words * room), plan.packing.dtype),
             "states": ((len(arrays["states"]), room), arrays["states"].dtype),
             "channels": ((room * plan.votes,), arrays["channels"].dtype),
@@ -72,7 +74,7 @@ def _compact(shard: Shard, n_drawn: int, plan: Plan) -> None:
         },
     )
     sample = shard.open_learning_rows()
-    sample["excluded"][:] = 0
+    sample["excluded"][:], sample["calm_rows"][:] = 0, CHUNK
     drawn = list_drawn(arrays["excluded"], n_drawn)
     take_columns(arrays["bins"], drawn, 1, sample["bins"])
     take_columns(arrays["words"], drawn, n_words, sample["words"])

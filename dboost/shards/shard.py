@@ -40,8 +40,9 @@ class Scaling(NamedTuple):
 
 
 class Shard:
-    """Fixed arrays: bins [features, rows and padding]; target; keys, or if they count up by one,
-    first_key; and if the data has them weight, offset and group_starts.
+    """Fixed arrays: bins [features, rows and padding]; calm_rows, of each feature and then of
+    all; target; keys, or if they count up by one, first_key; and if the data has them weight,
+    offset and group_starts.
 
     State, in slabs by how often it is used: states [trees, rows], as `dboost.kernels.routing`
     reads them; words [trees, rows and their words], and the channels of voting trees; and scores
@@ -82,7 +83,7 @@ class Shard:
             arrays = {**self._fixed.open(), **self._state[0].open(), **self._state[1].open()}
             return arrays | self._sparse.open() if self._sparse else arrays
         arrays, n_rows = self._sample.open(), self.n_learning_rows
-        return {name: rows[:n_rows] if rows.ndim == 1 else rows for name, rows in arrays.items()}
+        return arrays | {name: arrays[name][:n_rows] for name in ("channels", "keys", "excluded")}
 
     @property
     def is_sampled(self) -> bool:

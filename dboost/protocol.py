@@ -107,16 +107,32 @@ class Routing(NamedTuple):
     rounds: Array
 
     @staticmethod
-    def of(
-        nodes: Array, node_sides: Words, n_bins: Integers, n_trees: int, n_rounds: int
+    def room(n_nodes: int, node_words: int, n_trees: int, n_rounds: int) -> "Routing":
+        """Tables for `filled`, for a forest of at most this size."""
+        return Routing(
+            np.zeros(STEP_SIZE * n_nodes, np.uint32),
+            np.zeros((n_nodes // 2 + 1) * node_words, np.uint64),
+            np.zeros((n_nodes // 2, RULE_SIZE), np.uint32),
+            np.zeros((n_rounds, n_trees, ROUND_SIZE), np.int32),
+        )
+
+    def filled(
+        self,
+        nodes: Array,
+        node_sides: Words,
+        n_bins: Integers,
+        n_rounds: int,
+        earlier: "Routing | None" = None,
     ) -> "Routing":
-        n_splits = (len(nodes) - n_trees) // 2
-        steps = np.zeros(STEP_SIZE * len(nodes), np.uint32)
-        sides = np.zeros((n_splits + 1) * node_sides.shape[1], np.uint64)
-        sweeps = np.zeros((n_splits, RULE_SIZE), np.uint32)
-        rounds = np.zeros((n_rounds, n_trees, ROUND_SIZE), np.int32)
-        n_words = fill_tables(nodes, node_sides, n_bins, steps, sides, sweeps, rounds)
-        return Routing(steps, sides[:n_words], sweeps, rounds)
+        """The part of this room that routes `nodes`. It overwrites what was filled `earlier`."""
+        steps, sides, sweeps, rounds = self
+        n_nodes, n_trees = len(nodes), rounds.shape[1]
+        done = (len(earlier.steps) // STEP_SIZE, len(earlier.sides)) if earlier else (n_trees, 0)
+        n_words = fill_tables(nodes, node_sides, n_bins, *done, steps, sides, sweeps, rounds)
+        n_splits = (n_nodes - n_trees) // 2
+        return Routing(
+            steps[: STEP_SIZE * n_nodes], sides[:n_words], sweeps[:n_splits], rounds[:n_rounds]
+        )
 
     @property
     def n_nodes(self) -> int:

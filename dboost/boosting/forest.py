@@ -6,43 +6,68 @@ import numpy as np
 
 from dboost.arrays import Array, Flags, Floats, Integers, Words
 from dboost.data.binning import Binning
-from dboost.kernels.forest import NODE, arrange, describe_trees
+from dboost.kernels.forest import NODE, arrange, choose_best_first, describe_trees, split_nodes
+from dboost.kernels.listing import JOB_SIZE
 from dboost.model.tree import NUMERIC, Tree
 from dboost.protocol import Plan, Routing
 
 _NO_WORDS = np.empty(0, np.uint64)
+_MORE_ROUNDS = 16
 
 
 class Forest:
-    """The nodes of some trees in one table. Tree t has its root at node t."""
+    """The nodes of some trees in one table. Tree t has its root at node t.
 
-    def __init__(self, n_trees: int, plan: Plan, scales: tuple[float, float]) -> None:
-        n_bins = plan.binning.n_bins
-        self.n_trees, self.scales, self._n_bins = n_trees, scales, n_bins
-        self.n_rounds = 0
-        room = 128 * n_trees
+    `routing` is that of the splits so far. It and a round's jobs hold until more splits are made.
+    """
+
+    def __init__(self, n_trees: int, plan: Plan, scales: tuple[float, float], room: int) -> None:
+        self.n_trees, self.scales, self._n_bins = n_trees, scales, plan.binning.n_bins
+        self._n_rounds = 0
         self._room = np.zeros(room, NODE)
         self.nodes = self._room[:n_trees]
-        self.nodes["slot"] = self.nodes["parent"] = -1
+        self.nodes["parent"] = -1
         self.sums = np.empty((room, *plan.cell_shape), np.int64)
         self.left_sums = np.empty_like(self.sums)
         self.sides = np.empty((room, -(-plan.most_bins // 64)), np.uint64)
-        # Once grown: the splits that stand. Rows may have gone on past the others.
-        self.is_split: Flags = np.zeros(n_trees, np.bool_)
+        self._renew_tables()
 
-    def extend(self, n_more: int) -> None:
-        """Make room for the nodes of another round."""
-        self.n_rounds += n_more > 0
-        n_nodes = len(self.nodes) + n_more
+    def split(self, chosen: Integers, rules: Array, taken: Flags) -> Integers:
+        """Make a round of splits, and return its jobs. See `dboost.kernels.forest.split_nodes`."""
+        n_before = len(self.nodes)
+        n_most = 2 * n_before + self.n_trees
+        if n_most > len(self._room) or self._n_rounds == len(self._tables.rounds):
+            self._enlarge(n_most)
+        n_nodes, n_jobs = split_nodes(
+            chosen, n_before, rules, self._room, self.sums, self.left_sums, taken, self._jobs
+        )
+        if n_nodes > n_before:
+            self.nodes, self._n_rounds = self._room[:n_nodes], self._n_rounds + 1
+            self.routing: Routing = self._tables.filled(
+                self.nodes, self.sides, self._n_bins, self._n_rounds, self.routing
+            )
+        return self._jobs[:n_jobs]
+
+    def _enlarge(self, n_nodes: int) -> None:
         if n_nodes > len(self._room):
             self._room, self.sums, self.left_sums, self.sides = (
-                _enlarged(table, 4 * n_nodes)
+                _enlarged(table, 2 * n_nodes)
                 for table in (self._room, self.sums, self.left_sums, self.sides)
             )
-        self.nodes = self._room[:n_nodes]
+            self.nodes = self._room[: len(self.nodes)]
+        self._renew_tables()
 
-    def routing(self) -> Routing:
-        return Routing.of(self.nodes, self.sides, self._n_bins, self.n_trees, self.n_rounds)
+    def _renew_tables(self) -> None:
+        self._jobs = np.empty((len(self._room), JOB_SIZE), np.int64)
+        n_rounds = self._n_rounds + _MORE_ROUNDS
+        self._tables = Routing.room(len(self._room), self.sides.shape[1], self.n_trees, n_rounds)
+        self.routing = self._tables.filled(self.nodes, self.sides, self._n_bins, self._n_rounds)
+
+    def settle(self, max_leaves: int | None) -> None:
+        """Find the splits that stand. Rows may have gone on past the others."""
+        self.is_split: Flags = self.nodes["left"] > 0
+        if max_leaves is not None:
+            self.is_split &= choose_best_first(self.nodes, self.n_trees, max_leaves - 1)
 
     def arranged(self) -> tuple[Integers, Integers, Integers]:
         """See `dboost.kernels.forest.arrange`."""

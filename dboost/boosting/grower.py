@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -14,17 +15,10 @@ from dboost.budget import Budget
 from dboost.crew import Crew
 from dboost.errors import InputError
 from dboost.kernels import gains
-from dboost.kernels.forest import (
-    assign_slots,
-    choose_best_first,
-    describe_roots,
-    fill_reply,
-    list_splittable,
-    split_nodes,
-)
+from dboost.kernels.forest import choose_best_first, describe_roots, fill_reply
 from dboost.kernels.hashing import salt
 from dboost.kernels.histograms import N_BINS
-from dboost.kernels.listing import JOB_SIZE, root_job
+from dboost.kernels.listing import root_job
 from dboost.kernels.search import new_workspace, search_nodes
 from dboost.kernels.sparse import SECTION
 from dboost.options import MAX_LEAVES
@@ -35,7 +29,8 @@ from dboost.settings import Settings
 # pass over the rows' states, so replies grow beyond it only on data that is far larger.
 _CACHED_REPLY = 24 << 20
 _UPDATES_PER_BIN = 2  # what searching a bin costs, in histogram updates
-_ALL_NODES = np.empty(0, np.bool_)
+_LEAST_TREE_ROOM = 128  # nodes
+_ALL_NODES = np.empty(0, np.int64)
 
 
 class Grower:
@@ -57,6 +52,7 @@ class Grower:
         # Only the pages that get used become resident, and a packed histogram uses few planes.
         self._kept = aligned_zeros((n_planes, n_slots, n_all), np.int64)
         self._taken = np.empty(n_slots, np.bool_)
+        self._tree_room = _LEAST_TREE_ROOM
         self._workspaces = [
             new_workspace(*plan.cell_shape, plan.most_bins) for _ in range(crew.n_threads)
         ]
@@ -64,66 +60,55 @@ class Grower:
     def grow(self, targets: Targets, settings: Settings, n_folds: int = 1) -> Forest:
         """A tree for each output, and that for each fold, under the size limits of `settings`."""
         plan = self._plan
-        forest = Forest(n_folds * plan.n_trees, plan, targets.scales)
+        n_trees = n_folds * plan.n_trees
+        forest = Forest(n_trees, plan, targets.scales, n_trees * self._tree_room)
         rules = self._rules(targets, settings)
         columns = self._columns.for_stage(targets.stage)
         planting: Planting | None = Planting(
             targets.stage, n_folds, targets.scales, targets.sampling_threshold, self.finished_record
         )
         self.finished_record = None
-        jobs = np.array([root_job(tree) for tree in range(forest.n_trees)])
-        n_searched = 0
+        jobs = np.array([root_job(tree) for tree in range(n_trees)])
+        at_roots = True
         while len(jobs):
-            routing, nodes, moves = forest.routing(), forest.nodes, n_searched > 0
-            while len(jobs):
+            routing, nodes, moves = forest.routing, forest.nodes, not at_roots
+            while True:
                 n_jobs, n_planes = fill_reply(jobs, plan.n_planes, self._reply_planes)
-                batch, jobs = jobs[:n_jobs], jobs[n_jobs:]
+                batch = jobs if n_jobs == len(jobs) else jobs[:n_jobs]
                 allowed = self._columns.allowed(targets.stage, columns.features, batch, nodes)
                 for band in columns.bands(self._reply_cells // n_planes):
                     request = Histograms(planting, routing, moves, batch, n_planes, band.features)
                     built, planting, moves = self._rows.ask(request), None, False
-                    built = built if built.flags.carray else built.copy()
-                    if band.positions.start == 0:
-                        if n_searched == 0:
-                            n_bins = band.features[0, N_BINS]
-                            describe_roots(batch, built, n_bins, rules, nodes, forest.sums)
-                        assign_slots(batch, n_searched, settings.max_depth, nodes, self._taken)
+                    if at_roots and band.positions.start == 0:
+                        sizes = band.features.item(0, N_BINS), len(self._taken)
+                        describe_roots(batch, built, *sizes, rules, nodes, forest.sums)
                     self._search(batch, built, band, allowed, rules, forest)
-            n_searched = len(nodes)
-            jobs = self._split(forest, settings, rules)
-        if settings.max_leaf_nodes is None:
-            forest.is_split = forest.nodes["left"] > 0
-        else:
-            forest.is_split = choose_best_first(
-                forest.nodes, forest.n_trees, settings.max_leaf_nodes - 1
-            ) & (forest.nodes["left"] > 0)
+                if batch is jobs:
+                    break
+                jobs = jobs[n_jobs:]
+            jobs, at_roots = self._split(forest, settings.max_leaf_nodes, rules), False
+        forest.settle(settings.max_leaf_nodes)
+        self._tree_room = max(2 * len(forest.nodes) // n_trees + 1, _LEAST_TREE_ROOM)
         return forest
 
-    def _split(self, forest: Forest, settings: Settings, rules: Array) -> Integers:
+    def _split(self, forest: Forest, max_leaves: int | None, rules: Array) -> Integers:
         """Make this round's splits, and list the histograms that their children need.
 
         Best-first growth makes, all at once, every split that it would make if the children yet
         unseen had nothing to gain. Those that better ones push out later are pruned at the end.
         """
-        nodes = forest.nodes
-        chosen, n_nodes = _ALL_NODES, len(nodes)
-        parents = np.empty(n_nodes, np.int64)
-        if settings.max_leaf_nodes is not None:
-            chosen = choose_best_first(nodes, forest.n_trees, settings.max_leaf_nodes - 1)
-        parents = parents[: list_splittable(nodes, chosen, parents)]
-        if settings.max_leaf_nodes is not None and forest.n_trees > 1:
-            parents = parents[nodes["tree"][parents].argsort(kind="stable")]
-        if settings.max_leaf_nodes is None and n_nodes > 2 * MAX_LEAVES * forest.n_trees:
+        nodes, chosen = forest.nodes, _ALL_NODES
+        if max_leaves is not None:
+            # This is empty only if no node has a split.
+            chosen = choose_best_first(nodes, forest.n_trees, max_leaves - 1).nonzero()[0]
+            if forest.n_trees > 1:
+                chosen = chosen[nodes["tree"][chosen].argsort(kind="stable")]
+        elif len(nodes) > 2 * MAX_LEAVES * forest.n_trees:
             raise InputError(
                 f"A tree has passed {MAX_LEAVES:,} leaves. "
                 "Lower max_depth, raise min_samples_leaf, or set max_leaf_nodes."
             )
-        forest.extend(2 * len(parents))
-        jobs = np.empty((2 * len(parents), JOB_SIZE), np.int64)
-        n_jobs = split_nodes(
-            parents, n_nodes, rules, forest.nodes, forest.sums, forest.left_sums, jobs
-        )
-        return jobs[:n_jobs]
+        return forest.split(chosen, rules, self._taken)
 
     def _search(
         self,
@@ -134,18 +119,18 @@ class Grower:
         rules: Array,
         forest: Forest,
     ) -> None:
-        n_bins, formats = 2 * len(jobs) * built.shape[1], self._plan.packing.formats
         if len(allowed):
             allowed = allowed[:, :, band.positions].copy()
+        n_bins = 2 * len(jobs) * built.shape[1]
         n_shares = self._crew.shares_for(_UPDATES_PER_BIN * n_bins, len(jobs))
-
-        def search(share: int) -> None:
-            search_nodes(
-                jobs, share, n_shares, built, formats, self._kept, band.columns, allowed, rules,
-                forest.nodes, forest.sums, forest.left_sums, forest.sides, self._workspaces[share],
-            )  # fmt: skip
-
-        self._crew.run(n_shares, search)
+        search = partial(
+            search_nodes, jobs, built, self._plan.packing.formats, self._kept, band.columns,
+            allowed, rules, forest.nodes, forest.sums, forest.left_sums, forest.sides,
+        )  # fmt: skip
+        if n_shares == 1:
+            search(self._workspaces[0], 0, 1)
+        else:
+            self._crew.run(n_shares, lambda share: search(self._workspaces[share], share, n_shares))
 
     def _rules(self, targets: Targets, settings: Settings) -> Array:
         criterion = gains.NEWTON

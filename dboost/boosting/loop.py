@@ -57,4 +57,4 @@ def _measured(stage: Stage, reading: Reading, rows: Rows, plan: Plan) -> Stage:
             record |= {f"{name}_{metric}": figure for metric, figure in found.items()}
     if plan.settings.early_stopping_rounds and "validation" not in reading:
         raise InputError("No rows were held out for early stopping. Raise validation.")
-    return replace(stage, record=record | dict(stage.record))
+    return Stage(stage.trees, stage.weight, record | dict(stage.record))

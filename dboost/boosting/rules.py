@@ -51,7 +51,7 @@ class GradientRule:
         return gradient_targets(stage, reading, self._plan)
 
     def term(self, forest: Forest, earlier: Sequence[Stage]) -> Term:
-        (order, starts, places), routing = forest.arranged(), forest.routing()
+        (order, starts, places), routing = forest.arranged(), forest.routing
         values = forest.nodes["value"][order]
         if self._plan.loss.refits_leaves:
             values = self._refitted(forest, routing, order, places)
@@ -127,7 +127,7 @@ class AdaBoostRule:
             weight /= 2 if n_classes == 2 else 1
         values = 2 * votes[None] - 1 if n_classes == 2 else 1.0 * (votes == np.c_[:n_classes])
         (tree,) = self._trees.make(forest, order, starts, values[0])
-        basis = Basis(forest.routing(), values.take(places, axis=1))
+        basis = Basis(forest.routing, values.take(places, axis=1))
         return Term([replace(tree, value=row) for row in values], basis, weight, {"error": error})
 
     def leaf_losses(self, forest: Forest, sums: Integers) -> Floats:

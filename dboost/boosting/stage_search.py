@@ -34,7 +34,7 @@ def choose_sizes(
             min_samples_split=min(split_sizes),
         )
         forest = grower.grow(targets, widest, settings.stage_folds)
-        sums = np.array(rows.ask(HeldOutSums(forest.routing())))
+        sums = np.array(rows.ask(HeldOutSums(forest.routing)))
         splits = np.flatnonzero(forest.is_split)
         left, depth, count = (forest.nodes[field][splits] for field in ("left", "depth", "count"))
         for level in range(max(depths) - 1, -1, -1):

@@ -66,9 +66,21 @@ def _describe(nodes: Array, index: int, all_sums: Integers, rules: Any) -> None:
     node.slot, node.feature, node.left, node.gain = -1, -1, 0, 0.0
 
 
+@bare_step
+def _needs_slot(node: Any, rules: Any) -> Any:
+    """Whether its children may need its histogram."""
+    return node.open and node.depth + 1 < rules.max_depth
+
+
 @bare_kernel
 def describe_roots(
-    jobs: Integers, built: Integers, n_bins: int, rules: Array, nodes: Array, sums: Integers
+    jobs: Integers,
+    built: Integers,
+    n_bins: int,
+    n_slots: int,
+    rules: Array,
+    nodes: Array,
+    sums: Integers,
 ) -> None:
     """Take the roots' sums from the first `n_bins` cells of their histograms: one feature's."""
     for job in range(len(jobs)):
@@ -82,6 +94,8 @@ def describe_roots(
         node = nodes[root]
         node.tree, node.parent, node.depth, node.lower, node.upper = root, -1, 0, -np.inf, np.inf
         _describe(nodes, root, sums, rules[0])
+        if root < n_slots and _needs_slot(node, rules[0]):
+            node.slot = root
 
 
 @bare_step
@@ -90,35 +104,51 @@ def _list_job(nodes: Array, built: int, sibling: int, job: Integers) -> None:
     job[TREE], job[IS_PACKED] = nodes[built].tree, nodes[built].bins_fit
 
 
-@bare_kernel
-def list_splittable(nodes: Array, chosen: Flags, parents: Integers) -> int:
-    """List and count the leaves that have a split, and are `chosen` unless that is empty."""
-    n = 0
+@bare_step
+def _assign_slots(jobs: Integers, n_searched: int, rules: Any, nodes: Array, taken: Flags) -> None:
+    """Give free slots to the built nodes.
+
+    Nodes from `n_searched` on are of the new round, and hold on to their slots until it ends.
+    """
+    for slot in range(len(taken)):
+        taken[slot] = False
     for index in range(len(nodes)):
-        parents[n] = index
-        is_leaf = nodes[index].feature >= 0 and nodes[index].left == 0
-        n += is_leaf and (len(chosen) == 0 or chosen[index])
-    return n
+        node = nodes[index]
+        if node.slot >= 0 and (index >= n_searched or (node.feature >= 0 and not node.left)):
+            taken[node.slot] = True
+    slot = 0
+    for job in range(len(jobs)):
+        node = nodes[jobs[job, BUILT]]
+        if _needs_slot(node, rules):
+            while slot < len(taken) and taken[slot]:
+                slot += 1
+            if slot < len(taken):
+                node.slot, taken[slot] = slot, True
 
 
 @bare_kernel
 def split_nodes(
-    parents: Integers,
+    chosen: Integers,
     n_nodes: int,
     rules: Array,
     nodes: Array,
     sums: Integers,
     left_sums: Integers,
+    taken: Flags,
     jobs: Integers,
-) -> int:
-    """Append the children of `parents`, list the histograms to build in `jobs`, and count those.
+) -> tuple[int, int]:
+    """Split the leaves that can be: those `chosen`, or all if that is empty.
 
-    Where the parent's histogram was kept, only the child with fewer rows is built.
+    The children are appended, and the histograms to build are listed in `jobs`. Where the parent's
+    was kept, that is only the child with fewer rows. Returns the counts of nodes and of jobs.
     """
-    n_jobs = 0
-    for place in range(len(parents)):
-        index, left = parents[place], n_nodes + 2 * place
+    end, n_jobs = n_nodes, 0
+    for place in range(len(chosen) or n_nodes):
+        index = chosen[place] if len(chosen) else place
         parent = nodes[index]
+        if parent.feature < 0 or parent.left:
+            continue
+        left, end = end, end + 2
         parent.left = left
         for channel in range(sums.shape[1]):
             for kind in range(sums.shape[2]):
@@ -147,7 +177,8 @@ def split_nodes(
             if nodes[child].open:
                 _list_job(nodes, child, -1, jobs[n_jobs])
                 n_jobs += 1
-    return n_jobs
+    _assign_slots(jobs[:n_jobs], n_nodes, rules[0], nodes[:end], taken)
+    return end, n_jobs
 
 
 @bare_kernel
@@ -160,30 +191,6 @@ def fill_reply(jobs: Integers, n_planes: tuple[int, int], room: int) -> tuple[in
         jobs[job, PLANE] = end
         end += n_planes[jobs[job, IS_PACKED]]
     return len(jobs), end
-
-
-@bare_kernel
-def assign_slots(
-    jobs: Integers, n_searched: int, max_depth: int, nodes: Array, taken: Flags
-) -> None:
-    """Give free slots to the built nodes whose children may need their histograms.
-
-    Nodes from `n_searched` on are of this round, and hold on to their slots until it ends.
-    """
-    for slot in range(len(taken)):
-        taken[slot] = False
-    for index in range(len(nodes)):
-        node = nodes[index]
-        if node.slot >= 0 and (index >= n_searched or (node.feature >= 0 and not node.left)):
-            taken[node.slot] = True
-    slot = 0
-    for job in range(len(jobs)):
-        node = nodes[jobs[job, BUILT]]
-        if node.open and node.depth + 1 < max_depth:
-            while slot < len(taken) and taken[slot]:
-                slot += 1
-            if slot < len(taken):
-                node.slot, taken[slot] = slot, True
 
 
 @kernel

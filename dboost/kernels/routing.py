@@ -49,18 +49,22 @@ def fill_tables(
     nodes: Array,
     node_sides: Words,
     n_bins: Integers,
+    first_child: int,
+    n_words: int,
     steps: Array,
     sides: Words,
     sweeps: Array,
     rounds: Array,
 ) -> int:
-    """Fill zeroed tables from the nodes, and return how much of `sides` is used.
+    """Add the splits that made the nodes from `first_child` on to tables that began as zeros.
+
+    `n_words` of `sides` were in use, and their new count is returned.
 
     Children follow the roots in pairs, by round and then by tree. `rounds` is [rounds, trees, 3].
     """
-    n_trees, end = rounds.shape[1], node_sides.shape[1]
-    for split in range(len(sweeps)):
-        left = n_trees + 2 * split
+    n_trees, end = rounds.shape[1], max(n_words, node_sides.shape[1])
+    for left in range(first_child, len(nodes), 2):
+        split = (left - n_trees) // 2
         index = nodes[left].parent
         parent, state, step = nodes[index], _state(nodes, index), STEP_SIZE * index
         steps[step + _FEATURE], steps[step + _SIDES] = parent.feature, end

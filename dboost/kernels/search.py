@@ -83,8 +83,6 @@ def _unpack(slots: Integers, slot: int, start: int, n_bins: int, fields: Any, su
 @bare_kernel
 def search_nodes(
     jobs: Integers,
-    share: int,
-    n_shares: int,
     built: Integers,
     formats: Integers,
     kept: Integers,
@@ -96,6 +94,8 @@ def search_nodes(
     left_sums: Integers,
     sides: Words,
     space: Any,
+    share: int,
+    n_shares: int,
 ) -> None:
     """Search some columns of the nodes of `jobs`, whose histograms are `built`, and their siblings.
 

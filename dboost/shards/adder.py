@@ -33,7 +33,7 @@ class Adder:
     def reply(self, n_planes: int, n_bins: int) -> Integers:
         if len(self._reply) < n_planes * n_bins:
             self._reply = aligned_zeros((n_planes * n_bins,), np.int64)
-        return np.ndarray((n_planes, n_bins), np.int64, self._reply)
+        return self._reply[: n_planes * n_bins].reshape(n_planes, n_bins)
 
     def add(
         self,

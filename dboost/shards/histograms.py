@@ -73,6 +73,8 @@ class HistogramBuilder:
         return self._by_piece(request, _blocks(shards, most_rows), n_bins, n_trees, n_threads)
 
     def _plant(self, planting: Planting, shards: Sequence[Shard]) -> None:
+        if len(shards) == 1:
+            return plant_shard(shards[0], planting, self._plan)
         n_scores = sum([shard.n_rows for shard in shards]) * self._plan.n_trees
         n_threads = self._crew.shares_for(n_scores * UPDATES_PER_SCORE, len(shards))
         self._crew.each(n_threads, shards, lambda _, s: plant_shard(s, planting, self._plan))

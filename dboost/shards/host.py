@@ -36,6 +36,8 @@ from dboost.shards.shard import N_STATE_SLABS, Shard
 from dboost.shards.sparse import list_if_sparse
 from dboost.shards.store import Store
 
+_MEASURING = Advance, Measure  # the requests that validation rows answer too
+
 
 class ShardHost:
     """`load` may run on several threads at once. Every other call must run alone."""
@@ -124,19 +126,17 @@ class ShardHost:
         if lost := self._drop_damaged():
             raise lost
         plan, _, builder = self._run
-        if isinstance(request, Advance):
-            return self._advance(request, plan)
-        if isinstance(request, Measure):
-            return self._over(
-                self._shards(plan), plan, lambda s: readings.measure(s, request, plan)
-            )
-        shards = [shard for shard in self._shards(plan) if not shard.validation]
+        shards = self._shards(plan, measured=isinstance(request, _MEASURING))
         match request:
             case Histograms():
                 if request.planting and request.planting.previous_record:
-                    record = request.planting.previous_record
-                    self._stages[-1] = replace(self._stages[-1], record=record)
+                    last, record = self._stages[-1], request.planting.previous_record
+                    self._stages[-1] = Stage(last.trees, last.weight, record)
                 return builder.build(request, shards) if shards else None
+            case Advance():
+                return self._advance(shards, request, plan)
+            case Measure():
+                return self._over(shards, plan, lambda s: readings.measure(s, request, plan))
             case HeldOutSums():
                 return self._over(shards, plan, lambda shard: held_out_sums(shard, request, plan))
             case LeafResiduals():
@@ -156,7 +156,7 @@ class ShardHost:
         self._store.close()
         self._run, self._stages = None, []
 
-    def _advance(self, request: Advance, plan: Plan) -> Any:
+    def _advance(self, shards: list[Shard], request: Advance, plan: Plan) -> Any:
         if request.stage is not None:
             self._stages.append(request.stage)
         settings = plan.settings
@@ -167,7 +167,7 @@ class ShardHost:
         )
         stage = len(self._stages)
         return self._over(
-            self._shards(plan),
+            shards,
             plan,
             lambda shard: readings.advance(shard, request, plan, stage, may_be_kept_last),
         )
@@ -175,14 +175,21 @@ class ShardHost:
     def _takes_part(self, shard: Shard, plan: Plan) -> bool:
         return not shard.validation or shard.part_id in plan.validation_parts
 
-    def _shards(self, plan: Plan) -> list[Shard]:
+    def _shards(self, plan: Plan, *, measured: bool = True) -> list[Shard]:
         """The run's shards. The order turns round each time: the last read are still cached."""
         self._backwards = not self._backwards
-        shards = [s for part in self._parts.values() for s in part if self._takes_part(s, plan)]
+        shards = [
+            shard
+            for part in self._parts.values()
+            for shard in part
+            if not shard.validation or (measured and self._takes_part(shard, plan))
+        ]
         return shards[::-1] if self._backwards else shards
 
     def _over(self, shards: list[Shard], plan: Plan, work: Callable[[Shard], Any]) -> Any:
         """The sum of `work` over the shards, which the threads take as they come free."""
+        if len(shards) == 1:
+            return work(shards[0])
         n_scores = sum(shard.n_rows for shard in shards) * plan.n_outputs
         n_shares = self.crew.shares_for(n_scores * UPDATES_PER_SCORE, len(shards))
         waiting = iter(shards)

@@ -31,9 +31,9 @@ from dboost.sums import ExactSum, integer_scale
 def add_basis(
     basis: Basis, arrays: Arrays, start: int, stop: int, n_trees: int, scores: Floats
 ) -> None:
-    for output, row in enumerate(scores):
+    for output in range(len(scores)):
         states = arrays["states"][output % n_trees, start:stop]
-        add_leaf_values(states, basis.values[output % len(basis.values)], row)
+        add_leaf_values(states, basis.values[output % len(basis.values)], scores[output])
 
 
 def advance(shard: Shard, request: Advance, plan: Plan, stage: int, is_last: bool) -> Reading:

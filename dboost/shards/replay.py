@@ -38,4 +38,7 @@ def _routing_of(tree: Tree, binning: Binning) -> Routing:
         sides[node] = np.packbits(goes_right, bitorder="little").view(np.uint64)
         children = slice(tree.left[node], tree.left[node] + 2)
         nodes["parent"][children], depths[children] = node, depths[node] + 1
-    return Routing.of(nodes, sides, binning.n_bins, 1, int(depths[-1]))
+    n_rounds = int(depths[-1])
+    return Routing.room(len(nodes), n_words, 1, n_rounds).filled(
+        nodes, sides, binning.n_bins, n_rounds
+    )

@@ -59,6 +59,7 @@ class Shard:
         self._fixed, self._sparse = fixed, sparse
         self._state: list[Slab] = []
         self._sample: Slab | None = None
+        self._resident: Arrays = {}  # all arrays but a sample's, if none of them is spilled
         self.n_learning_rows = self.n_rows
         self.packed: Scaling | None = None
         self.holds_pairs = False  # in the place of its words
@@ -74,11 +75,15 @@ class Shard:
         return [slab for slab in slabs if slab is not None]
 
     def open(self) -> Arrays:
+        if self._resident:
+            return self._resident
         states, words, scores = self._state
         return {**self._fixed.open(), **states.open(), **words.open(), **scores.open()}
 
     def open_learning_rows(self) -> Arrays:
         """The rows that trees are grown on: a compact copy of a small sample, or else all."""
+        if self._sample is None and self._resident:
+            return self._resident
         if self._sample is None:
             arrays = {**self._fixed.open(), **self._state[0].open(), **self._state[1].open()}
             return arrays | self._sparse.open() if self._sparse else arrays
@@ -112,6 +117,8 @@ class Shard:
     def begin(self, plan: Plan, intercept: tuple[float, ...]) -> None:
         """Set up the state of a run, with every score at the intercept plus the offset."""
         self.reserve(plan, N_STATE_SLABS)
+        if all(slab.file is None for slab in self.slabs):
+            self._resident = self.open() | self.open_learning_rows()
         self.blocks = self._cut_into_blocks(max(_BLOCK_VALUES // plan.n_outputs // 256, 1) * 256)
         self.position, self.packed, self.probes = Position.UNKNOWN, None, {}
         for arrays, start, stop in self._open_blocks():
@@ -133,7 +140,7 @@ class Shard:
     def end(self) -> None:
         for slab in *self._state, self._sample:
             self._store.free(slab)
-        self._state, self._sample = [], None
+        self._state, self._sample, self._resident = [], None, {}
         self.n_learning_rows = self.n_rows
 
     def free(self) -> None:

@@ -25,7 +25,7 @@ class Reporter:
         pass
 
     def stage(self, name: str, done: int, total: int | None, record: Mapping[str, float]) -> None:
-        figures = (f"{key} {value:.6g}" for key, value in record.items())
+        figures = [f"{key} {value:.6g}" for key, value in record.items()]
         self.phase(name, done, total, "  ".join(figures))
 
 

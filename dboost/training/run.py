@@ -114,8 +114,10 @@ class Trainer:
                     self._reporter.stage(name, len(stages), total, stage.record)
                     if checkpoint and checkpoint.is_due:
                         checkpoint.save(replace(start, stages=tuple(stages)))
+                    if not self.options.callbacks:
+                        continue
                     report = StageReport(len(stages), dict(stage.record), start, stages)
-                    if any([call(report) for call in self.options.callbacks or ()]):  # noqa: C419
+                    if any([call(report) for call in self.options.callbacks]):  # noqa: C419
                         self._was_stopped = True
                         break
         except KeyboardInterrupt:

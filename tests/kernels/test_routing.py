@@ -45,7 +45,8 @@ def test_rows_reach_their_leaves(split_share, categorical_share, bin_type, state
             add_split(rng, nodes, sides, parent, n_nodes, n_bins, rng.random() < categorical_share)
             nodes["round"][n_nodes : n_nodes + 2], n_nodes = number, n_nodes + 2
         words = np.packbits(sides, axis=1, bitorder="little").view(np.uint64)
-        routing = Routing.of(nodes[:n_nodes], words, np.full(N_FEATURES, n_bins), N_TREES, number)
+        room = Routing.room(n_nodes, words.shape[1], N_TREES, number)
+        routing = room.filled(nodes[:n_nodes], words, np.full(N_FEATURES, n_bins), number)
         for start, stop in (0, 1_301), (1_301, N_ROWS):
             routing.move(bins, stepwise, start, stop, from_roots=False)
 

@@ -1,7 +1,7 @@
-"""Letting glibc reuse the memory of histograms on a worker.
+"""Letting glibc reuse the memory of batches and histograms on a worker.
 
 Dask's nanny sets MALLOC_TRIM_THRESHOLD_, after which glibc maps and unmaps every large block.
-The page faults of each round's replies then cost more than sending them.
+The page faults then cost as much as reading a batch, and more than sending a reply.
 """
 
 import ctypes

@@ -17,8 +17,11 @@ from distributed import Future, KilledWorker, get_worker
 
 import dboost
 from dboost.cluster.admission import require_version
+from dboost.cluster.allocator import reuse_freed_memory
 from dboost.cluster.workers import Workers
 from dboost.errors import ClusterError, SourceChangedError
+
+_ROOM_FOR_FREED_MEMORY = 512 << 20  # of the limit, for each thread
 
 _turnstiles: WeakValueDictionary[tuple[str, str], threading.Semaphore] = WeakValueDictionary()
 _turnstiles_lock = threading.Lock()
@@ -42,10 +45,13 @@ class DeadlyWorkError(ClusterError):
 class _Guarded:
     """A function as workers run it. Dask logs this object, and so none of its secrets."""
 
-    def __init__(self, function: Callable[..., Any], token: str, n_threads: int) -> None:
+    def __init__(
+        self, function: Callable[..., Any], token: str, n_threads: int, has_room: bool
+    ) -> None:
         self._function = function
         self._token = token
         self._n_threads = n_threads
+        self._has_room = has_room
         self._version = dboost.__version__
 
     def __call__(self, *inputs: Any) -> Any:
@@ -57,7 +63,11 @@ class _Guarded:
                 (self._token, address), threading.Semaphore(self._n_threads)
             )
         with turnstile:
-            return self._function(*inputs)
+            reuse_freed_memory(self, self._has_room)
+            try:
+                return self._function(*inputs)
+            finally:
+                reuse_freed_memory(self, False)
 
 
 def _ignore(result: object) -> None:
@@ -67,9 +77,10 @@ def _ignore(result: object) -> None:
 class Graph:
     """Tasks to submit at once, so that what their inputs share is computed once."""
 
-    def __init__(self, workers: Workers, n_threads: int) -> None:
+    def __init__(self, workers: Workers, n_threads: int, memory_limit: int) -> None:
         self._workers = workers
         self._n_threads = n_threads
+        self._has_room = memory_limit >= _ROOM_FOR_FREED_MEMORY * n_threads
         self._token = uuid.uuid4().hex
         self._tasks: dict[Key, Task] = {}
         self._pins: dict[Key, list[str]] = {}
@@ -94,7 +105,7 @@ class Graph:
         worker: str | None = None,
     ) -> TaskRef:
         """Only this task is tied to `worker`, not those that make its inputs."""
-        guarded = _Guarded(function, self._token, self._n_threads)
+        guarded = _Guarded(function, self._token, self._n_threads, self._has_room)
         task = self._add(label, guarded, *map(self._argument, inputs))
         if worker is not None:
             self._pins[task.key] = [worker]

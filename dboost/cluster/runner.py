@@ -52,7 +52,8 @@ class ClusterRunner(Runner):
         # Dask itself runs again what a dead worker had. This loop is for what it does not mend.
         was_blamed = False
         while True:
-            graph = Graph(self._workers, self.capacity.n_threads)
+            capacity = self.capacity
+            graph = Graph(self._workers, capacity.n_threads, capacity.memory_limit)
             level = [graph.add(phase, task.function, task.inputs) for task in tasks]
             markers = [graph.add_marker(f"{phase} done", task) for task in level]
             while len(level) > 1:

@@ -229,8 +229,8 @@ class ClusterSite(ClusterRunner):
 
     def _load(self, wave: Mapping[int, str], n_threads: int, total: int) -> bool:
         """Run one wave of loads. When a worker is lost, the others finish theirs."""
+        graph = Graph(self._workers, n_threads, self.capacity.memory_limit)
         self._seating.check()
-        graph = Graph(self._workers, n_threads)
         places = self._seating.places
         tasks = []
         for part_id, address in wave.items():

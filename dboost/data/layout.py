@@ -13,12 +13,12 @@ _PART_FILES = 1000
 
 
 def count_parts(
-    n_rows: int, n_columns: int, n_units: int, most_rows: int, capacity: Capacity
+    n_rows: int, row_values: int, n_units: int, most_rows: int, capacity: Capacity
 ) -> int:
     """A multiple of the hosts and threads that the data is large enough to keep busy."""
     n_hosts = min(capacity.n_hosts, max(n_rows // _LEAST_HOST_ROWS, 1))
     per_host = n_rows // n_hosts
-    worth = max(per_host * n_columns // _LEAST_THREAD_VALUES, n_units // n_hosts // _PART_FILES, 1)
+    worth = max(per_host * row_values // _LEAST_THREAD_VALUES, n_units // n_hosts // _PART_FILES, 1)
     n_lanes = n_hosts * min(capacity.n_threads, worth)
     n_rounds = -(-n_rows // (n_lanes * most_rows))
     return min(n_lanes * n_rounds, n_rows)

@@ -76,8 +76,11 @@ class Source:
                 self.schema.settle(name, [column for column in found if column.name == name])
         return self.schema.columns(names)
 
-    def cut(self, n_columns: int) -> list[Span]:
-        """All rows in order, in spans that suit the runner when so many columns are read."""
+    def cut(self, n_columns: int, work: int = 0) -> list[Span]:
+        """All rows in order, in spans that suit the runner when so many columns are read.
+
+        `work` is what else a row costs, counted in values read.
+        """
         if not self.n_rows:
             return []
         sizes = [size for unit in self._units for size in unit.group_sizes]
@@ -87,7 +90,9 @@ class Source:
             most_rows = min(most_rows, 2 * reading_memory(capacity) // (4 * max(n_columns, 1)))
         # Cutting a huge row group more often than there are threads would only reread its start.
         most_rows = max(most_rows, *sizes)
-        n_parts = layout.count_parts(self.n_rows, n_columns, len(self._units), most_rows, capacity)
+        n_parts = layout.count_parts(
+            self.n_rows, n_columns + work, len(self._units), most_rows, capacity
+        )
         seams = [0, *accumulate(sizes)]
         # Bytes from a remote store cost more than some imbalance does.
         slack = 0.5 if self.is_remote else 0.03

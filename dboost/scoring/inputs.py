@@ -26,7 +26,7 @@ def answer(
         return answer_lazily(scorer, kind, data)
     if not is_path(data):
         return scorer.answer(kind, scorer.reader.read(data), count_threads(n_jobs))
-    stream = _stream(scorer, data, n_jobs, storage_options)
+    stream = _stream(scorer, kind, data, n_jobs, storage_options)
     return np.concatenate(stream.collect(lambda rows: scorer.answer(kind, rows)))
 
 
@@ -36,11 +36,12 @@ def in_memory(
     """All rows of any kind of data."""
     if not is_path(data):
         return scorer.reader.read(data.compute() if is_lazy(data) else data)
-    return Rows.joined(_stream(scorer, data, n_jobs, storage_options).collect(lambda rows: rows))
+    stream = _stream(scorer, "raw", data, n_jobs, storage_options)
+    return Rows.joined(stream.collect(lambda rows: rows))
 
 
 def _stream(
-    scorer: Scorer, paths: Any, n_jobs: int | None, storage_options: StorageOptions
+    scorer: Scorer, kind: Answer, paths: Any, n_jobs: int | None, storage_options: StorageOptions
 ) -> Stream:
     options = parse_options({"n_jobs": n_jobs, "storage_options": storage_options})
-    return Stream(scorer, paths, options, thread_runner(options))
+    return Stream(scorer, paths, options, thread_runner(options), answer=kind)

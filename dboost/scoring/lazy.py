@@ -26,7 +26,7 @@ def answer_lazily(scorer: Scorer, answer: Answer, data: Any) -> Any:
     used = holders([str(label) for label in data.columns], set(scorer.reader.columns))
     return data[list(data.columns[used])].map_partitions(
         dboost_score_partition,
-        scorer.delayed,
+        scorer.for_tasks(data.npartitions),
         answer,
         meta=_labelled(scorer, answer, empty, data._meta.index),
         enforce_metadata=False,
@@ -41,7 +41,7 @@ def _for_array(scorer: Scorer, answer: Answer, array: Any, empty: Array) -> Any:
     return dask.array.blockwise(
         dboost_score_block,
         "i" + "".join(axes),
-        *(array, "ij", scorer.delayed, None, answer, None),
+        *(array, "ij", scorer.for_tasks(array.numblocks[0]), None, answer, None),
         new_axes=axes,
         concatenate=True,
         meta=empty,

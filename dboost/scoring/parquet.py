@@ -33,7 +33,8 @@ def write_predictions(
     """Returns the number of rows."""
     folder = OutputFolder(output, options.storage_options)
     folder.earlier_files()  # A folder in use is refused before any work is done.
-    stream = Stream(scorer, data, options, runner_for(options, on_progress), keep)
+    runner = runner_for(options, on_progress)
+    stream = Stream(scorer, data, options, runner, keep, "shap" if explain else "raw")
     source = stream.source
     if is_path(data):
         files = (piece.unit.name for piece in source.span(0, source.n_rows).pieces)

@@ -16,6 +16,8 @@ from dboost.scoring.rows import RowReader, Rows
 
 Answer = Literal["prediction", "probability", "raw", "shap"]
 
+_MOST_COPIED_NODES = 120_000  # about 9 MB, below where Dask warns of a large graph
+
 
 class Scorer:
     """An ensemble with what is derived from it, built on first use and never pickled."""
@@ -26,9 +28,25 @@ class Scorer:
     def __reduce__(self) -> tuple[Any, ...]:
         return Scorer, (self.ensemble,)
 
+    def for_tasks(self, n_tasks: int) -> Any:
+        """This scorer as an argument of so many Dask tasks.
+
+        As a key of the graph, a worker fetches it once. But Dask starts a few tasks all on the
+        worker that has their key, so a small model goes with each task instead.
+        """
+        return self if n_tasks * self._n_nodes <= _MOST_COPIED_NODES else self._delayed
+
+    def work(self, answer: Answer) -> int:
+        """What a row costs, counted in values read."""
+        n_trees = len(self.ensemble.stages) * self.ensemble.n_outputs
+        return self._n_nodes if answer == "shap" else n_trees
+
     @cached_property
-    def delayed(self) -> Any:
-        """This scorer as one key of a Dask graph, which a worker fetches once for all its tasks."""
+    def _n_nodes(self) -> int:
+        return sum(tree.n_nodes for stage in self.ensemble.stages for tree in stage.trees)
+
+    @cached_property
+    def _delayed(self) -> Any:
         from dask.delayed import delayed
 
         return delayed(self, name=f"dboost-model-{uuid.uuid4().hex}", traverse=False)

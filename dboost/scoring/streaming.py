@@ -18,7 +18,7 @@ from dboost.data.threads import ThreadRunner, local_capacity
 from dboost.errors import InputError
 from dboost.options import Options
 from dboost.scoring.rows import Rows, native
-from dboost.scoring.scorer import Scorer
+from dboost.scoring.scorer import Answer, Scorer
 
 Result = TypeVar("Result")
 
@@ -58,7 +58,10 @@ def _run(work: Callable[..., Result], share: Share, scorer: Scorer, *inputs: Any
 
 
 class Stream:
-    """A source that has the columns a model reads, and perhaps the `others`."""
+    """A source that has the columns a model reads, and perhaps the `others`.
+
+    `answer` is the costliest that will be asked for.
+    """
 
     def __init__(
         self,
@@ -67,8 +70,9 @@ class Stream:
         options: Options,
         runner: Runner,
         others: Sequence[str] = (),
+        answer: Answer = "raw",
     ) -> None:
-        self._scorer = scorer
+        self._scorer, self._work = scorer, scorer.work(answer)
         self.runner = runner
         ensemble = scorer.ensemble
         text = [feature.name for feature in ensemble.features if stored_kind(feature) == "text"]
@@ -96,15 +100,16 @@ class Stream:
         """Run `work` on each share of the rows. It makes about `n_made` numbers a row."""
         names = list(dict.fromkeys([*self._scorer.reader.columns, *others]))
         memory = reading_memory(self.runner.capacity) * len(names) // (len(names) + n_made)
+        spans = self.source.cut(len(names), self._work)
         is_local = isinstance(self.runner, ThreadRunner)
-        scorer = self._scorer if is_local else self._scorer.delayed
+        scorer = self._scorer if is_local else self._scorer.for_tasks(len(spans))
         tasks = [
             Task(
                 span.name,
                 partial(_run, work, Share(span.detached(), (), names, memory)),
                 (scorer, *span.inputs),
             )
-            for span in self.source.cut(len(names))
+            for span in spans
         ]
         return self.runner.reduce(phase, tasks, merge, finish)
 

@@ -1,6 +1,6 @@
 """`python -m dboost` is the `dboost` command."""
 
-from dboost.cli import main
+from dboost.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="dboost")
+    run()

@@ -127,8 +127,10 @@ class Routing(NamedTuple):
         """The part of this room that routes `nodes`. It overwrites what was filled `earlier`."""
         steps, sides, sweeps, rounds = self
         n_nodes, n_trees = len(nodes), rounds.shape[1]
-        done = (len(earlier.steps) // STEP_SIZE, len(earlier.sides)) if earlier else (n_trees, 0)
-        n_words = fill_tables(nodes, node_sides, n_bins, *done, steps, sides, sweeps, rounds)
+        first, n_words = (earlier.n_nodes, len(earlier.sides)) if earlier else (n_trees, 0)
+        n_words = fill_tables(
+            nodes, node_sides, n_bins, first, n_words, steps, sides, sweeps, rounds
+        )
         n_splits = (n_nodes - n_trees) // 2
         return Routing(
             steps[: STEP_SIZE * n_nodes], sides[:n_words], sweeps[:n_splits], rounds[:n_rounds]

@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from distributed.comm import Comm
+from distributed.comm.core import Comm
 from distributed.comm.tcp import TCP
 
 from dboost.cluster.wire import WorkerLostError, unwrapped

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from distributed import Client, Worker
-from distributed.comm import Comm, connect
+from distributed.comm.core import Comm, connect
 from distributed.core import Status
 from distributed.protocol.pickle import dumps
 

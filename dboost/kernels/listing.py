@@ -30,7 +30,8 @@ ROW_BITS = 20
 MOST_BLOCK_ROWS = (1 << ROW_BITS) - 64  # so that no entry is all ones
 MOST_SLOTS = 1 << (32 - ROW_BITS)  # enough for one node of the most classes allowed
 ROW_MASK = (1 << ROW_BITS) - 1
-TILE = 1024  # rows; fewer than a chunk
+TILE = 992  # rows; four fit a chunk
+_FEW_SLOTS = 16  # up to these, a vector pass for each counts a tile sooner than one scalar pass
 
 
 def root_job(tree: int) -> tuple[int, ...]:
@@ -81,7 +82,16 @@ def _take_words(
 
 
 @bare_step
-def _end_chunk(slot: Integers, end: int, is_last: int, chunk: Integers) -> None:
+def _count(entries: Array, slot: int) -> Any:
+    narrow = np.uint32
+    n, wanted = narrow(0), narrow(slot)
+    for index in range(len(entries)):
+        n = narrow(n + (narrow(entries[index] >> ROW_BITS) == wanted))
+    return np.int64(n)
+
+
+@bare_step
+def _end_chunk(slot: Integers, end: int, is_last: Any, chunk: Integers) -> None:
     for column in range(JOB_SIZE):
         chunk[column] = slot[column]
     chunk[END], chunk[IS_LAST] = end, is_last
@@ -128,7 +138,6 @@ def list_rows(
 
         # The trees of every fold share the gradients of their output.
         own_words = stored[tree % len(stored)]
-        has_many_slots = low < high or n_channels > 1
         for first in range(start, stop, TILE):
             own = states[tree, first : min(first + TILE, stop)]
             _mark(own, first - start, low, high, channels[first:], n_channels, tile)
@@ -144,18 +153,22 @@ def list_rows(
                 blank,
                 words[len(blank) * listed :],
             )
-            for index in range(listed, end if may_fill and has_many_slots else listed):
-                slot = entries[unsigned(index)] >> ROW_BITS
-                slots[slot, END] += 1
-                if slots[slot, END] == CHUNK:
-                    _end_chunk(slots[slot], index + 1, np.int64(0), chunks[n_chunks])
-                    n_chunks += 1
-            if may_fill and not has_many_slots:
-                slots[0, END] += end - listed
-                if slots[0, END] >= CHUNK:
-                    excess = slots[0, END] - CHUNK
-                    _end_chunk(slots[0], end - excess, np.int64(0), chunks[n_chunks])
-                    slots[0, END], n_chunks = excess, n_chunks + 1
+            if may_fill and (end_job - first_job) * n_channels > _FEW_SLOTS:
+                for index in range(listed, end):
+                    slot = entries[unsigned(index)] >> ROW_BITS
+                    slots[slot, END] += 1
+                    if slots[slot, END] == CHUNK:
+                        _end_chunk(slots[slot], index + 1, np.int64(0), chunks[n_chunks])
+                        n_chunks += 1
+                continue
+            for number in range(first_job, end_job if may_fill else first_job):
+                for channel in range(n_channels):
+                    slot = (jobs[number, BUILT] - low) * n_channels + channel
+                    n_rows = _count(entries[listed:end], slot)
+                    if slots[slot, END] + n_rows > CHUNK:
+                        _end_chunk(slots[slot], listed, np.int64(0), chunks[n_chunks])
+                        n_chunks += 1
+                    slots[slot, END] += n_rows
 
         for number in range(first_job, end_job):
             for channel in range(n_channels):

@@ -79,7 +79,7 @@ class Adder:
         if n_entries > self._room[0]:
             self._entries = np.empty(n_entries + SIFTED, np.uint32)
             self._words = np.empty(len(self._blank) * n_entries, np.int64)
-        chunks = np.empty((n_ends + n_entries // CHUNK, CHUNK_SIZE), np.int64)
+        chunks = np.empty((n_ends + n_entries // (CHUNK - TILE), CHUNK_SIZE), np.int64)
         scratch = np.empty(TILE, np.uint32), np.empty((MOST_SLOTS, JOB_SIZE), np.int64)
         self._room, self._lists = (
             (n_entries, n_ends),

@@ -1,7 +1,8 @@
 """A block's gradients and Hessians, on their way from its scores to its words.
 
-The scales of the words depend on the largest derivatives of all rows, but seldom change from one
-stage to the next. So a shard packs at the last stage's scales, and again if they turn out wrong.
+The scales of the words depend on the largest derivatives of all rows. Where a row has two words,
+its pair waits in their place. One word has no such room, but its losses are cheap to derive and
+scales seldom change: so it is packed at the last stage's, and again if those turn out wrong.
 """
 
 from functools import lru_cache
@@ -27,7 +28,6 @@ def derive(rows: Scored, plan: Plan) -> tuple[Floats, tuple[float, float], Float
 
 
 def room_for_pairs(arrays: Arrays, start: int, stop: int) -> Floats:
-    """Where a row has two words, pairs can wait in their place for the scales."""
     room = arrays["words"].view(np.float64)[:, 2 * start : 2 * stop]
     return room.reshape(len(room), 2, -1).transpose(1, 0, 2)
 

@@ -24,6 +24,7 @@ _UPDATES_PER_COPY = 4
 # A block is summed while moving its rows has left them in the cache. It must also be long enough
 # to repay emptying every slot at its end.
 _USUAL_BLOCK_ROWS = 256_000
+_MANY_ROWS = 2_000_000  # for a thread, whose blocks can then be longer and still even out
 _BLOCK_ROWS_PER_SLOT = 2 * CHUNK
 
 
@@ -59,7 +60,8 @@ class HistogramBuilder:
             return self._add_blocks(0, whole, request, n_bins)
 
         n_slots = len(jobs) * self._plan.n_channels // n_trees
-        most_rows = min(max(_USUAL_BLOCK_ROWS, n_slots * _BLOCK_ROWS_PER_SLOT), MOST_BLOCK_ROWS)
+        usual_rows = _USUAL_BLOCK_ROWS * (2 if n_rows >= _MANY_ROWS * n_threads else 1)
+        most_rows = min(max(usual_rows, n_slots * _BLOCK_ROWS_PER_SLOT), MOST_BLOCK_ROWS)
         thread_rows = min(n_rows // n_threads + CACHE_LINE * len(shards), most_rows)
         # Pieces that are whole trees repeat no work, so copies must then be nearly free.
         copy_cost = _UPDATES_PER_COPY * (10 if n_trees >= 2 * n_threads else 1)

@@ -37,7 +37,7 @@ def _draw_and_pack(shard: Shard, planting: Planting, plan: Plan) -> None:
     share, packs, n_drawn = settings.subsample, shard.packed != scaling, 0
     for arrays, start, stop in shard.settled_blocks(None) if packs or share < 1 else ():
         pairs = _NO_PAIRS
-        if packs and shard.holds_pairs:
+        if packs and plan.packing.n_words == 2:
             pairs = room_for_pairs(arrays, start, stop).copy()
         elif packs:
             pairs = derive(scored(arrays, start, stop), plan)[0]
@@ -53,7 +53,7 @@ def _draw_and_pack(shard: Shard, planting: Planting, plan: Plan) -> None:
             )
         if packs:
             pack_block(pairs, arrays, start, stop, scaling, plan)
-    shard.packed, shard.holds_pairs, shard.is_drawn = scaling, False, True
+    shard.packed, shard.is_drawn = scaling, True
     if share <= _COMPACTED_SHARE:
         _compact(shard, n_drawn, plan)
 

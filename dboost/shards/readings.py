@@ -24,7 +24,7 @@ from dboost.protocol import (
     combine,
 )
 from dboost.shards.derivatives import derive, pack_block, room_for_pairs
-from dboost.shards.shard import TRAINING, Arrays, Position, Scaling, Shard, scored, weights_or_empty
+from dboost.shards.shard import TRAINING, Arrays, Position, Shard, scored, weights_or_empty
 from dboost.sums import ExactSum, integer_scale
 
 
@@ -41,10 +41,7 @@ def advance(shard: Shard, request: Advance, plan: Plan, stage: int, is_last: boo
     basis = request.basis
     probed: list[Floats] = []
     reading: Reading = {}
-    # With these, a row's words depend on more that is not yet known than the scales.
-    must_wait = plan.votes or plan.settings.samples_by_gradient
-    shard.packed = None if must_wait or not shard.packed else Scaling(stage, shard.packed.scales)
-    shard.holds_pairs, shard.is_drawn = not shard.packed and plan.packing.n_words == 2, False
+    shard.await_scales(stage, plan)
     measured = [holdout.name for holdout in plan.holdouts if is_last or holdout.name != "test"]
     if shard.validation or plan.measures_training_rows:
         measured = ["validation" if shard.validation else "train"]
@@ -143,7 +140,7 @@ def _derive(
         reading["gradient"], reading["hessian"] = map(Largest, largest)
         if shard.packed:
             pack_block(pairs, arrays, start, stop, shard.packed, plan)
-        elif shard.holds_pairs:
+        elif plan.packing.n_words == 2:
             room_for_pairs(arrays, start, stop)[:] = pairs
         if shard.probes:
             probed.append(pairs.take(shard.probes[start], axis=2))

@@ -62,7 +62,6 @@ class Shard:
         self._resident: Arrays = {}  # all arrays but a sample's, if none of them is spilled
         self.n_learning_rows = self.n_rows
         self.packed: Scaling | None = None
-        self.holds_pairs = False  # in the place of its words
         self.is_drawn = False  # whether this stage's rows are chosen and packed
         self.position = Position.UNKNOWN
         self.blocks: list[tuple[int, int]] = []
@@ -100,6 +99,12 @@ class Shard:
             self._store.free(self._sample)
             self._sample = self._store.allocate(fields)
         self.n_learning_rows = n_rows
+
+    def await_scales(self, stage: int, plan: Plan) -> None:
+        """Start a stage. See `dboost.shards.derivatives` for when `packed` is then a guess."""
+        guesses = plan.packing.n_words == 1 and not plan.settings.samples_by_gradient
+        self.packed = Scaling(stage, self.packed.scales) if guesses and self.packed else None
+        self.is_drawn = False
 
     def role_of(self, rows: str, plan: Plan) -> int | None:
         """The role of "train" or of a holdout's rows, or None if this shard has no such rows."""

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from dboost.budget import Budget
+from dboost.kernels.histograms import find_calm_rows
 from dboost.kernels.listing import BUILT, IS_PACKED, JOB_SIZE, PLANE, TREE
 from dboost.kernels.packing import CHUNK, FULL, SHORT, UNIT_HESSIANS, pack, widened
 from dboost.kernels.routing import EXCLUDED, IDLE, NODE_SHIFT
@@ -29,6 +30,12 @@ def words_of(sums, packing):
     return words
 
 
+def calm_rows_of(bins, n_bins):
+    calm_rows = np.empty(len(bins), np.int64)
+    find_calm_rows(bins, bins.shape[1], n_bins, np.zeros(n_bins.max(), np.int64), calm_rows)
+    return np.append(calm_rows, calm_rows.min())
+
+
 def random_pairs(rng, packing, to_the_brim):
     gradients = rng.integers(-(2**packing.gradient_bits), 2**packing.gradient_bits, N_ROWS)
     if to_the_brim:
@@ -51,9 +58,10 @@ def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
     rng, packing = np.random.default_rng(seed), PACKINGS[name]
     n_features = int(rng.choice([24, 45] if is_sparse else [1, 3, 5, 13, 70]))
     dtype, most = (np.uint16, 330) if seed % 3 == 0 else (np.uint8, 256)
-    n_bins, n_channels = rng.integers(2, most + 1, n_features), 1 + 2 * (seed % 4 == 1)
+    n_bins, n_channels = rng.integers(2, most + 1, n_features), [1, 3, 1, 1, 1, 5, 1, 1][seed % 8]
     bins = rng.integers(0, n_bins[:, None], (n_features, N_ROWS)).astype(dtype)
-    bins[0] = 1  # with the largest derivatives, this fills a chunk's fields to the brim
+    if seed % 6 < 4:
+        bins[0] = 1  # with the largest derivatives, this fills a chunk's fields to the brim
     if is_sparse:
         bins[8:] = np.where(rng.random(bins[8:].shape) < 0.93, bins[8:, :1], bins[8:])
         bins[9] = rng.random(N_ROWS) < 0.45  # its section has a cell that overflows a chunk
@@ -61,6 +69,7 @@ def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
     classes = rng.integers(0, n_channels, N_ROWS)
     arrays = {
         "bins": bins,
+        "calm_rows": calm_rows_of(bins, n_bins),
         "states": states.astype(np.uint32 if seed % 3 == 0 else np.uint16),
         "words": packed(pairs, packing),
         "channels": classes.astype(np.uint16),
@@ -97,6 +106,21 @@ def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
     for start, stop in (0, 777), (777, N_ROWS):
         adder.add(arrays, start, stop, jobs, features, start == 0, built)
     np.testing.assert_array_equal(built, expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_stretch_of_calm_rows_overflows_a_bin(seed):
+    rng, n_bins = np.random.default_rng(seed), np.array([256, 256, 256, 100, 40, 2])
+    bins = rng.integers(0, n_bins[:, None], (6, 1_200_000)).astype(np.uint8)
+    bins[1, rng.integers(2000, 1_190_000) :][:5000] = 7  # a run that the first rows do not show
+    bins[2, 65_536 * rng.integers(1, 18) - 1500 :][:3000] = 7  # across two counted stretches
+    calm_rows = calm_rows_of(bins, n_bins)
+    assert calm_rows[0] > 500_000
+    assert calm_rows[1] == calm_rows[5] == CHUNK
+    for column, n_rows in zip(bins, calm_rows, strict=False):
+        order = np.argsort(column, kind="stable")
+        overflows = column[order[CHUNK:]] == column[order[:-CHUNK]]
+        assert (order[CHUNK:] - order[:-CHUNK])[overflows].min() >= n_rows
 
 
 def test_dithered_rounding_has_no_bias():

@@ -196,7 +196,7 @@ def environment() -> str:
     )
 
 
-def _listed(known: Mapping[str, Any]) -> Any:
+def listed(known: Mapping[str, Any]) -> Any:
     def split(context: Any, parameter: Any, text: str | None) -> list[str]:
         names = list(known) if text == "all" else text.split(",") if text else []
         return [click.Choice(list(known)).convert(name, parameter, context) for name in names]
@@ -208,13 +208,13 @@ def _listed(known: Mapping[str, Any]) -> Any:
 @click.argument("shapes", nargs=-1, required=True, type=click.Choice(list(SHAPES)), metavar="SHAPE")
 @click.option(
     "--contestants",
-    callback=_listed(CONTESTANTS),
+    callback=listed(CONTESTANTS),
     help=f"'all', or some of these with commas between: {', '.join(CONTESTANTS)}.",
 )
 @click.option(
     "--variants",
     default="plain",
-    callback=_listed(VARIANTS),
+    callback=listed(VARIANTS),
     help=f"'all', or some of these with commas between: {', '.join(VARIANTS)}.",
 )
 @click.option("--options", default="{}", type=json.loads, help="More dboost options, as JSON.")

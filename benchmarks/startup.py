@@ -1,4 +1,4 @@
-"""Start-up, and one job through each interface: python -m benchmarks.fronts --help"""
+"""Imports, the first run and the later ones: python -m benchmarks.startup --help"""
 
 import os
 import subprocess
@@ -11,15 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import click
-import lightgbm
-import pandas as pd
 
-import dboost
-from benchmarks.contestants import QUANTISED, Job, lightgbm_parameters
-from benchmarks.race import MATCHED, environment
-from benchmarks.shapes import SHAPES, TARGET, generate
-
-N_STAGES, N_FOLDS = 50, 3
+from benchmarks.race import environment
 
 
 def report(label: str, job: Callable[[], Any], repeats: int = 1) -> None:
@@ -45,35 +38,13 @@ def time_start_up(data: Path, target: str, scratch: str) -> None:
     report("`dboost train`, compiled", train, 5)
 
 
-def time_interfaces(folder: Path, scratch: str) -> None:
-    options = MATCHED | {"n_estimators": N_STAGES, "loss": "log_loss"}
-    theirs = lightgbm_parameters(Job(folder, options, 2, 2)) | QUANTISED
-    frame = pd.read_parquet(folder / "train")
-    x, y = frame.drop(columns=TARGET), frame[TARGET]
-    dboost.cv(frame[:100_000], TARGET, folds=2, **options)  # loads the kernels
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    flags += ["--target", TARGET, "--output", f"{scratch}/model.json"]
-    report("`train`", lambda: dboost.train(folder / "train", TARGET, **options))
-    report(
-        "`dboost train`, with imports", python("-m", "dboost", "train", folder / "train", *flags)
-    )
-    report("`BoostingClassifier`", lambda: dboost.BoostingClassifier(**options).fit(x, y))
-    estimator = lightgbm.LGBMClassifier(n_estimators=N_STAGES, **theirs)
-    report("`LGBMClassifier`, quantised", lambda: estimator.fit(x, y))
-    report("`cv`", lambda: dboost.cv(frame, TARGET, folds=N_FOLDS, **options))
-    rows = lightgbm.Dataset(x, y)
-    report("`lightgbm.cv`, quantised", lambda: lightgbm.cv(theirs, rows, N_STAGES, nfold=N_FOLDS))
-
-
-@click.command(help="Time start-up on the small Parquet file DATA, and the interfaces on 1M x 28.")
+@click.command(help="Time imports, and training on the small Parquet file DATA.")
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("target")
-@click.option("--data-dir", type=Path, default=Path(tempfile.gettempdir(), "dboost-race"))
-def main(data: Path, target: str, data_dir: Path) -> None:
+def main(data: Path, target: str) -> None:
     click.echo("| Job | Seconds |\n|---|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         time_start_up(data, target, scratch)
-        time_interfaces(generate(SHAPES["binary"], data_dir), scratch)
     click.echo(f"\n{environment()}")
 
 

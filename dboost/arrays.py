@@ -31,3 +31,10 @@ def frozen(values: Array) -> Array:
     view = np.ascontiguousarray(values).view()
     view.setflags(write=False)
     return view
+
+
+def run_starts(keys: Array) -> Integers:
+    """Where each run of equal keys begins."""
+    changes = np.ones(len(keys), dtype=np.bool_)
+    changes[1:] = keys[1:] != keys[:-1]
+    return np.flatnonzero(changes)

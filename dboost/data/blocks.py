@@ -67,7 +67,7 @@ def read_blocks(part: Part, inputs: Sequence[Any], recipe: Recipe, memory: int) 
             batch.weight,
             batch.offset,
             batch.rows if batch.groups is None else batch.groups,
-            None if batch.groups is None else groups.run_starts(batch.groups),
+            None if batch.groups is None else groups.edges(batch.groups),
             columns,
         )
     pa.default_memory_pool().release_unused()

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from dboost.arrays import Array, Integers, Words
+from dboost.arrays import Array, Integers, Words, run_starts
 from dboost.data import storage
 from dboost.data.batches import HASH_MODULUS, Batch
 from dboost.data.parts import Extent
@@ -15,9 +15,9 @@ from dboost.data.parts import Extent
 _BUCKET_BITS = 12
 
 
-def run_starts(groups: Words) -> Integers:
+def edges(groups: Words) -> Integers:
     """Where each run of equal groups starts, and then the end."""
-    return np.concatenate([[0], np.flatnonzero(groups[1:] != groups[:-1]) + 1, [len(groups)]])
+    return np.append(run_starts(groups), len(groups))
 
 
 def _groups(batch: Batch) -> Words:
@@ -40,7 +40,7 @@ class GroupCensus:
     def add(self, batch: Batch, extent: Extent) -> None:
         """Count a batch that is about to join the extent."""
         groups = _groups(batch)
-        starts = run_starts(groups)
+        starts = edges(groups)
         if extent.head is None:
             extent.head, extent.first_group = Extent(extent.start, extent.start), int(groups[0])
         if extent.head.n_rows == extent.n_rows and groups[0] == extent.first_group:
@@ -64,7 +64,7 @@ class GroupCensus:
     def is_contiguous(self) -> bool:
         if self._runs:
             runs = np.concatenate(self._runs)
-            runs = runs[run_starts(runs)[:-1]]
+            runs = runs[run_starts(runs)]
             ordered = np.sort(runs)
             self._runs = None if (ordered[1:] == ordered[:-1]).any() else [runs]
             self._n_checked = len(runs)
@@ -121,7 +121,7 @@ def whole_runs(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Encoded batches of neighbouring groups, cut anew between groups."""
     held: list[Batch] = []
     for batch in batches:
-        last = int(run_starts(_groups(batch))[-2])
+        last = int(run_starts(_groups(batch))[-1])
         if last:
             held.append(batch[:last])
         if held and _groups(held[-1])[-1] != _groups(batch)[-1]:

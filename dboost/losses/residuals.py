@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dboost.arrays import Array, Floats, Integers
+from dboost.arrays import Array, Floats, Integers, run_starts
 from dboost.kernels.buckets import (
     BUCKET_BITS,
     Buckets,
@@ -21,13 +21,6 @@ def ordered_bits(values: Floats) -> Integers:
     """Integers that sort as the floats do."""
     bits = (values + 0.0).view(np.int64)  # adding zero turns -0.0 into 0.0
     return bits ^ ((bits >> 63) & np.int64(2**63 - 1))
-
-
-def run_starts(keys: Array) -> Integers:
-    """Where each run of equal keys begins."""
-    changes = np.ones(len(keys), dtype=np.bool_)
-    changes[1:] = keys[1:] != keys[:-1]
-    return np.flatnonzero(changes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dboost.arrays import Flags, Floats, Integers
+from dboost.arrays import Flags, Floats, Integers, run_starts
 from dboost.losses import Loss, Scored
-from dboost.losses.residuals import ordered_bits, run_starts
+from dboost.losses.residuals import ordered_bits
 from dboost.metrics.base import Metric, Totals
 
 _BUCKETS = 1 << 15  # shared among the outputs

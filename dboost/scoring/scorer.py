@@ -16,6 +16,7 @@ from dboost.scoring.rows import RowReader, Rows
 
 Answer = Literal["prediction", "probability", "raw", "shap"]
 
+_FEW_TASKS = 16
 _MOST_COPIED_NODES = 120_000  # about 9 MB, below where Dask warns of a large graph
 
 
@@ -34,7 +35,8 @@ class Scorer:
         As a key of the graph, a worker fetches it once. But Dask starts a few tasks all on the
         worker that has their key, so a small model goes with each task instead.
         """
-        return self if n_tasks * self._n_nodes <= _MOST_COPIED_NODES else self._delayed
+        is_small = n_tasks <= _FEW_TASKS and n_tasks * self._n_nodes <= _MOST_COPIED_NODES
+        return self if is_small else self._delayed
 
     def work(self, answer: Answer) -> int:
         """What a row costs, counted in values read."""

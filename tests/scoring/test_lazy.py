@@ -5,6 +5,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import get_task_stream
 from numpy.testing import assert_array_equal
 
 import dboost
@@ -80,3 +81,10 @@ def test_a_cluster_scores_and_evaluates_as_threads_do(client, tmp_path):
     figures = MODEL.evaluate(tmp_path, client=client)
     assert figures["accuracy"] == pytest.approx(np.mean(MODEL.predict(FRAME) == FRAME["y"]))
     assert MODEL.evaluate(lazy, client=client) == figures
+
+
+def test_a_job_of_few_partitions_starts_on_every_worker(client):
+    with get_task_stream(client) as stream:
+        MODEL.predict(dd.from_pandas(FRAME, npartitions=2)).compute()
+    scoring = [task for task in stream.data if "dboost" in str(task["key"])]
+    assert len({task["worker"] for task in scoring}) == 2

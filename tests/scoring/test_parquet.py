@@ -187,3 +187,11 @@ def test_mistakes_are_named_before_anything_is_written(tmp_path, data, keep, mes
     with pytest.raises(InputError, match=message):
         MODEL.predict_parquet(data, tmp_path / "scores", keep)
     assert not contents(tmp_path)
+
+
+def test_few_rows_that_are_costly_to_explain_use_every_thread(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).random((3000, 3)), columns=["a", "b", "y"])
+    model = dboost.train(frame, "y", n_estimators=10, max_depth=6, min_samples_leaf=1)
+    for explain, n_files in (False, 1), (True, 2):
+        model.predict_parquet(frame, tmp_path, explain=explain, n_jobs=2)
+        assert len(list(tmp_path.iterdir())) == n_files

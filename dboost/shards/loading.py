@@ -1,6 +1,7 @@
 """From a part's blocks to shards of even size, scored by the model so far."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -36,6 +37,7 @@ def cut_into_shards(
     n_held = 0
     for block in blocks:
         columns = {name: getattr(block, name) for name in _FIXED}
+        columns["target"] = _narrowed(block.target)
         if replayed and predictor:
             scores = np.repeat(np.array(replayed.intercept)[:, None], len(block.target), axis=1)
             if block.offset is not None:
@@ -69,14 +71,14 @@ def _joined(
     if "group_starts" in columns:
         columns["group_starts"].append(np.array([n_rows]))
     bins = columns.pop("bins")
-    columns["target"] = [_narrowed(np.concatenate(columns["target"]))]
-    keys = np.concatenate(columns["keys"])
-    if (np.diff(keys) == 1).all():
-        del columns["keys"]
-        columns["first_key"] = [keys[:1]]
+    if _count_up(columns["keys"]):
+        columns["first_key"] = [columns.pop("keys")[0][:1]]
     slab = store.allocate(
         {"bins": bins_field(bins[0], n_rows), "calm_rows": ((len(n_bins) + 1,), np.int64)}
-        | {name: ((sum(map(len, arrays)),), arrays[0].dtype) for name, arrays in columns.items()}
+        | {
+            name: ((sum(map(len, arrays)),), np.result_type(*{own.dtype for own in arrays}))
+            for name, arrays in columns.items()
+        }
     )
     joined = slab.open()
     np.concatenate(bins, axis=1, out=joined["bins"][:, :n_rows])
@@ -86,6 +88,12 @@ def _joined(
     for name, arrays in columns.items():
         np.concatenate(arrays, out=joined[name])
     return slab, scores
+
+
+def _count_up(keys: list[Array]) -> bool:
+    """Whether each key is one more than the last."""
+    seams = (np.append(before[-1], after[0]) for before, after in pairwise(keys))
+    return all((np.diff(run) == 1).all() for run in chain(keys, seams))
 
 
 def _narrowed(target: Floats) -> Array:

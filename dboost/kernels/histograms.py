@@ -81,6 +81,27 @@ def _n_together(features: Integers) -> Any:
 
 
 @bare_step
+def _add_run(
+    bins: Bins,
+    first_row: int,
+    features: Integers,
+    words: Integers,
+    blank: tuple[int, ...],
+    cells: Integers,
+) -> None:
+    """Four features of rows that follow each other and share the first slot, as at most roots."""
+    n_words = len(blank)
+    first, second = bins[features[0, FEATURE], first_row:], bins[features[1, FEATURE], first_row:]
+    third, fourth = bins[features[2, FEATURE], first_row:], bins[features[3, FEATURE], first_row:]
+    for row in range(len(words) // n_words):
+        word = words[unsigned(n_words * row)], words[unsigned(n_words * (row + 1) - 1)]
+        add_words(cells, n_words * first[row], word, blank)
+        add_words(cells, n_words * (_STRIDE + second[row]), word, blank)
+        add_words(cells, n_words * (2 * _STRIDE + third[row]), word, blank)
+        add_words(cells, n_words * (3 * _STRIDE + fourth[row]), word, blank)
+
+
+@bare_step
 def _add_rows(
     bins: Bins,
     start: int,
@@ -158,12 +179,14 @@ def add_features(
 
     `cells` is working space that holds zeros before and after.
     """
-    n_words, n_added = len(blank), 0
+    n_words, n_added, has_many_slots = len(blank), 0, False
+    for index in range(len(chunks)):
+        has_many_slots |= chunks[index, SLOT] > 0
     while n_added < len(features):
         own = features[n_added : n_added + _n_together(features[n_added:])]
         width = -(-own[0, N_BINS] // _STRIDE) * _STRIDE * len(own)
         first, n_added = 0, n_added + len(own)
-        is_calm = True
+        is_calm, may_run = True, len(own) == TOGETHER and not has_many_slots
         for member in range(len(own)):
             is_calm &= stop - start <= calm_rows[own[member, FEATURE]]
         for index in range(len(chunks)):
@@ -171,7 +194,11 @@ def add_features(
             if is_calm and not chunk[IS_LAST]:
                 continue
             listed = entries[first : chunk[END]]
-            _add_rows(bins, start, own, listed, words[n_words * first :], blank, width, cells)
+            own_words = words[n_words * first : n_words * chunk[END]]
+            if may_run and len(listed) and listed[-1] - listed[0] == len(listed) - 1:
+                _add_run(bins, start + listed[0], own, own_words, blank, cells)
+            else:
+                _add_rows(bins, start, own, listed, own_words, blank, width, cells)
             first, overwrites = chunk[END], is_new and (is_calm or chunk[IS_FIRST] == 1)
             for member in range(len(own)):
                 table = cells[n_words * (chunk[SLOT] * width + member * _STRIDE) :]

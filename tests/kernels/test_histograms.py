@@ -3,7 +3,7 @@ import pytest
 
 from dboost.budget import Budget
 from dboost.kernels.histograms import find_calm_rows
-from dboost.kernels.listing import BUILT, IS_PACKED, JOB_SIZE, PLANE, TREE
+from dboost.kernels.listing import BUILT, IS_PACKED, JOB_SIZE, PLANE, TREE, root_job
 from dboost.kernels.packing import CHUNK, FULL, SHORT, UNIT_HESSIANS, pack, widened
 from dboost.kernels.routing import EXCLUDED, IDLE, NODE_SHIFT
 from dboost.shards.adder import Adder
@@ -105,6 +105,30 @@ def test_the_tuned_kernels_equal_plain_numpy(seed, name, is_sparse):
     built = np.full(np.shape(expected), 99)
     for start, stop in (0, 777), (777, N_ROWS):
         adder.add(arrays, start, stop, jobs, features, start == 0, built)
+    np.testing.assert_array_equal(built, expected)
+
+
+@pytest.mark.parametrize("name", PACKINGS)
+@pytest.mark.parametrize("most_bins", [3, 256])
+def test_roots_with_few_gaps_in_their_rows(name, most_bins):
+    rng, packing, n_bins = np.random.default_rng(0), PACKINGS[name], np.full(11, most_bins)
+    bins = rng.integers(0, most_bins, (11, N_ROWS)).astype(np.uint8)
+    pairs, is_in = random_pairs(rng, packing, False), np.ones(N_ROWS, bool)
+    is_in[[0, 1, 2, 9000]] = False
+    arrays = {
+        "bins": bins,
+        "calm_rows": calm_rows_of(bins, n_bins),
+        "states": (EXCLUDED * ~is_in[None]).astype(np.uint16),
+        "words": packed(pairs, packing),
+        "channels": np.empty(0, np.uint16),
+    }
+    features = np.column_stack([np.arange(11), n_bins, np.arange(11) * most_bins])
+    built, expected = np.zeros((2, len(packing.fields), 11 * most_bins), np.int64)
+    for plane, values in zip(expected, [*pairs, np.ones(N_ROWS, int)], strict=False):
+        np.add.at(plane, bins[:, is_in] + features[:, 2:], values[None, is_in])
+    adder = Adder(packing, 1, most_bins, most_entries=N_ROWS + 1, table_bytes=1 << 24)
+    for start, stop in (0, 8000), (8000, N_ROWS):
+        adder.add(arrays, start, stop, np.array([root_job(0)]), features, start == 0, built)
     np.testing.assert_array_equal(built, expected)
 
 

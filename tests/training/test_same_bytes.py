@@ -102,3 +102,29 @@ def test_data_large_enough_to_be_sampled_for_its_bins(tmp_path):
     ):
         with local_cluster(n_workers, n_threads=n_threads) as client:
             assert trained(data, client=client, memory_limit=limit) == expected
+
+
+@pytest.mark.parametrize("loss", ["log_loss", "squared_error"])
+def test_words_packed_at_guessed_scales_equal_those_packed_afresh(loss):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(0, 200, (70_000, 16))).add_prefix("x")
+    frame["y"] = (frame["x0"] > 99) * 1.0  # so that gradients shrink, and some guesses are wrong
+    options = {"loss": loss, "learning_rate": 0.3, "max_depth": 2}
+    stepped = None
+    for n_stages in range(1, 8):  # a run's first stage has no guess
+        stepped = dboost.train(frame, "y", n_estimators=n_stages, init_model=stepped, **options)
+    assert model_bytes(stepped) == model_bytes(dboost.train(frame, "y", n_estimators=7, **options))
+
+
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_shards_that_store_their_targets_and_keys_in_different_forms(is_binary):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((150_000, 8))).add_prefix("x")
+    noisy = 5 * frame["x0"] + rng.random(len(frame))
+    thirds = noisy[:50_000].round(), noisy[50_000:100_000].astype(np.float32), noisy[100_000:]
+    frame["y"] = (noisy > 3) * 1.0 if is_binary else np.concatenate(thirds)
+    frame.loc[70_000:70_010, "y"] = np.nan  # leaves a gap in the keys
+    options = {"n_estimators": 3, "subsample": 0.7}
+    whole = dboost.train(frame, "y", n_jobs=1, **options)
+    cut_up = dboost.train(frame, "y", n_jobs=3, memory_limit="16MB", **options)
+    assert model_bytes(cut_up) == model_bytes(whole)

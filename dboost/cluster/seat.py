@@ -98,8 +98,8 @@ class Seat:
             self._cut([line])
 
     async def close(self) -> None:
+        self.closed.set()  # first, so that a thread that is woken reports a lost worker
         self._interrupt(sys.maxsize)
-        self.closed.set()
         closing = self._loop.run_in_executor(self._thread, self._close_host)
         self._thread.shutdown(wait=False)
         await asyncio.shield(closing)

@@ -19,6 +19,7 @@ from distributed import Client, LocalCluster, Worker
 
 import dboost
 from dboost.cluster import wire
+from dboost.cluster.seat import Seat
 from dboost.shards.host import ShardHost
 
 LOOPBACK = {
@@ -83,6 +84,24 @@ def _inject(method, action, calls):
 def _heal():
     for method, original in _ORIGINALS.items():
         setattr(ShardHost, method, original)
+
+
+def cut_lines_slowly():
+    """Lines to children first, and then a pause in which the seat's thread can tell its parent."""
+    cut = Seat._cut
+
+    def slowly(seat, lines):
+        cut(seat, [line for line in lines if line in seat._child_lines])
+        time.sleep(0.1)
+        cut(seat, lines)
+
+    Seat._cut = slowly
+
+
+async def close_seats(dask_worker):
+    """As a worker does when it is retired. Returns how many there were."""
+    plugin = dask_worker.plugins["dboost"]
+    return len([await plugin._close(key) for key in list(plugin.seats)])
 
 
 def holdings(dask_worker):

@@ -19,6 +19,8 @@ from dboost.errors import ClusterError, SourceChangedError, StorageError
 from tests.cluster.pool import (
     OPTIONS,
     PROCESSES,
+    close_seats,
+    cut_lines_slowly,
     die,
     freeze,
     make_frame,
@@ -143,6 +145,19 @@ def test_a_retired_worker(pool, train, expected, notices, gate, background):
     gate.open()
     assert run.result() == expected
     assert len(losses(notices)) == 1
+
+
+def test_a_seat_that_closes_while_it_waits_for_its_child(pool, train, expected, gate, background):
+    pool.add(1)
+    middle, leaf = pool.addresses[1], pool.addresses[3]
+    pool.inject([leaf], "answer", gate, HALF_WAY)
+    pool.client.run(cut_lines_slowly, workers=[middle])
+    run = background.submit(train)
+    gate.wait()
+    closing = pool.client.run(close_seats, workers=[middle])
+    gate.open()
+    assert (closing, run.result()) == ({middle: 1}, expected)
+    pool.kill(middle)
 
 
 @pytest.mark.parametrize(("victim", "method", "call"), [(0, "answer", 30), (1, "load", 1)])

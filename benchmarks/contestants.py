@@ -367,14 +367,21 @@ def _in_process(fit: Fit, n_threads: int) -> Iterator[Fit]:
 @contextmanager
 def _on_dask(fit: Callable[..., Any], n_threads: int) -> Iterator[Fit]:
     """A one-thread worker process for each thread that the others get."""
+    with plain_cluster(n_threads) as client:
+        yield partial(fit, client=client)
+
+
+@contextmanager
+def plain_cluster(n_workers: int, *, is_default: bool = True) -> Iterator[Any]:
+    """One-thread workers under Dask's own settings, the same for all contestants."""
     from distributed import Client, LocalCluster
 
     addresses = {"host": LOOPBACK, "dashboard_address": f"{LOOPBACK}:0"}
     with (
-        LocalCluster(n_workers=n_threads, threads_per_worker=1, **addresses) as cluster,
-        Client(cluster) as client,
+        LocalCluster(n_workers=n_workers, threads_per_worker=1, **addresses) as cluster,
+        Client(cluster, set_as_default=is_default) as client,
     ):
-        yield partial(fit, client=client)
+        yield client
 
 
 QUANTISED = {"use_quantized_grad": True, "num_grad_quant_bins": 16, "quant_train_renew_leaf": True}

@@ -15,12 +15,13 @@ import click
 import fsspec
 import pandas as pd
 import pyarrow.parquet as pq
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import dboost
-from benchmarks.contestants import LOOPBACK, Job
+from benchmarks.contestants import Job, plain_cluster
 from benchmarks.interfaces import SCORING, Work, by_command, by_estimator, by_function, peers
 from benchmarks.race import MATCHED, VARIANTS, environment, listed
+from benchmarks.scoring import best_time
 from benchmarks.shapes import SHAPES, TARGET, generate
 from benchmarks.storage import minio
 
@@ -56,10 +57,8 @@ EXPLAINED_SHARE = 0.02  # of the rows, since SHAP values take so long
 N_WORKERS = 2
 
 
-def seconds(call: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
+def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
+    return best_time(call, repeats, time.perf_counter)
 
 
 @cache
@@ -68,7 +67,7 @@ def import_seconds(peer: str, is_remote: bool) -> float:
     module = {"xgboost-dask": "xgboost.dask, dask.dataframe"}.get(peer, peer.partition("-")[0])
     imports = f"import pandas, pyarrow.parquet, {module}{', s3fs' * is_remote}"
     command = [sys.executable, "-c", imports]
-    return min(seconds(partial(subprocess.run, command, check=True)) for _ in range(2))
+    return seconds(partial(subprocess.run, command, check=True), 2)
 
 
 class Places:
@@ -94,10 +93,7 @@ class Places:
 
     def _cluster(self) -> Client:
         if self._client is None:
-            addresses = {"host": LOOPBACK, "dashboard_address": f"{LOOPBACK}:0"}
-            cluster = LocalCluster(n_workers=N_WORKERS, threads_per_worker=1, **addresses)
-            client = Client(self._stack.enter_context(cluster), set_as_default=False)
-            self._client = self._stack.enter_context(client)
+            self._client = self._stack.enter_context(plain_cluster(N_WORKERS, is_default=False))
         return self._client
 
 

@@ -69,9 +69,9 @@ class Grower:
         )
         self.finished_record = None
         jobs = np.array([root_job(tree) for tree in range(n_trees)])
-        at_roots = True
         while len(jobs):
-            routing, nodes, moves = forest.routing, forest.nodes, not at_roots
+            routing, nodes = forest.routing, forest.nodes
+            moves = routing.n_rounds > 0
             while True:
                 n_jobs, n_planes = fill_reply(jobs, plan.n_planes, self._reply_planes)
                 batch = jobs if n_jobs == len(jobs) else jobs[:n_jobs]
@@ -79,14 +79,14 @@ class Grower:
                 for band in columns.bands(self._reply_cells // n_planes):
                     request = Histograms(planting, routing, moves, batch, n_planes, band.features)
                     built, planting, moves = self._rows.ask(request), None, False
-                    if at_roots and band.positions.start == 0:
+                    if len(nodes) == n_trees and band.positions.start == 0:
                         sizes = band.features.item(0, N_BINS), len(self._taken)
                         describe_roots(batch, built, *sizes, rules, nodes, forest.sums)
                     self._search(batch, built, band, allowed, rules, forest)
                 if batch is jobs:
                     break
                 jobs = jobs[n_jobs:]
-            jobs, at_roots = self._split(forest, settings.max_leaf_nodes, rules), False
+            jobs = self._split(forest, settings.max_leaf_nodes, rules)
         forest.settle(settings.max_leaf_nodes)
         self._tree_room = max(2 * len(forest.nodes) // n_trees + 1, _LEAST_TREE_ROOM)
         return forest

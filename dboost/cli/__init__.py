@@ -10,7 +10,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def run() -> None:
-    """`main` as a whole process, a third of whose start and end would be garbage collection."""
+    """`main` as a whole process, whose imports and end have no use for garbage collection."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         main(prog_name="dboost")

@@ -28,8 +28,6 @@ FEATURE, N_BINS, OFFSET = range(3)
 TOGETHER = 4  # features; with fewer, equal bins wait for each other and the list is read too often
 _USUAL_BINS = 256  # a feature with more is added alone, so that `_STRIDE` can be a constant
 _STRIDE = _USUAL_BINS + 8  # not a part of a page, where equal bins would share cache sets
-
-
 _STRETCH = 1 << 16  # rows whose bins are counted together
 
 

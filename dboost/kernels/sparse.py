@@ -10,7 +10,16 @@ from dboost.arrays import Array, Bins, Integers
 from dboost.kernels.histograms import FEATURE, N_BINS, OFFSET, empty_table
 from dboost.kernels.intrinsics import add_words
 from dboost.kernels.jit import bare_kernel, bare_step, unsigned
-from dboost.kernels.listing import END, IS_FIRST, IS_PACKED, PLANE, ROW_BITS, ROW_MASK, SLOT
+from dboost.kernels.listing import (
+    END,
+    IS_FIRST,
+    IS_LAST,
+    IS_PACKED,
+    PLANE,
+    ROW_BITS,
+    ROW_MASK,
+    SLOT,
+)
 from dboost.kernels.packing import CHUNK, MASK, SHIFT, WORD
 
 SECTION = 8  # features
@@ -127,7 +136,7 @@ def add_sparse_features(
         first, width = _first_from(rows, sections[section, FIRST], last, start), SECTION * stride
         waits = sections[section, FULLEST] <= CHUNK
         for index in range(len(chunks) - n_ends if waits else 0, len(chunks)):
-            chunk, is_last = chunks[index], index >= len(chunks) - n_ends
+            chunk, is_last = chunks[index], chunks[index, IS_LAST] == 1
             if chunk[END]:
                 stop = start + (entries[chunk[END] - 1] & ROW_MASK) + 1
                 end = _first_from(rows, first, last, stop)

@@ -8,13 +8,14 @@ import numpy as np
 
 from dboost.arrays import CACHE_LINE, Integers
 from dboost.budget import Budget
-from dboost.crew import UPDATES_PER_SCORE, Crew
+from dboost.crew import Crew
 from dboost.kernels.histograms import N_BINS, OFFSET, TOGETHER, sum_excluded
 from dboost.kernels.listing import MOST_BLOCK_ROWS, TREE
 from dboost.kernels.packing import CHUNK
-from dboost.protocol import HeldOutSums, Histograms, Plan, Planting, Routing
+from dboost.protocol import HeldOutSums, Histograms, Plan, Routing
 from dboost.shards.adder import Adder, batches
 from dboost.shards.loading import BYTES_PER_ROW
+from dboost.shards.passes import over
 from dboost.shards.planting import plant_shard
 from dboost.shards.shard import Shard
 
@@ -51,7 +52,7 @@ class HistogramBuilder:
         crew, n_trees = self._crew, jobs.item(-1, TREE) - jobs.item(0, TREE) + 1
         n_bins = features.item(-1, OFFSET) + features.item(-1, N_BINS)
         if planting:
-            self._plant(planting, shards)
+            over(crew, shards, self._plan, lambda shard: plant_shard(shard, planting, self._plan))
         whole = [(shard, 0, shard.n_learning_rows) for shard in shards]
         n_rows, n_entries = sum([stop for _, _, stop in whole]), n_planes * n_bins
         n_updates = n_rows * n_trees * len(features) // (3 if routing.n_rounds else 1)
@@ -73,13 +74,6 @@ class HistogramBuilder:
         if moves:
             crew.each(n_threads, _blocks(shards, thread_rows), lambda _, b: _move(*b, routing))
         return self._by_piece(request, _blocks(shards, most_rows), n_bins, n_trees, n_threads)
-
-    def _plant(self, planting: Planting, shards: Sequence[Shard]) -> None:
-        if len(shards) == 1:
-            return plant_shard(shards[0], planting, self._plan)
-        n_scores = sum([shard.n_rows for shard in shards]) * self._plan.n_trees
-        n_threads = self._crew.shares_for(n_scores * UPDATES_PER_SCORE, len(shards))
-        self._crew.each(n_threads, shards, lambda _, s: plant_shard(s, planting, self._plan))
 
     def _add_blocks(
         self, thread: int, blocks: Iterable[Block], request: Histograms, n_bins: int

@@ -1,16 +1,15 @@
 """The rows that one process holds for one job, and its answers about them."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from dboost.budget import Budget
-from dboost.crew import UPDATES_PER_SCORE, Crew
+from dboost.crew import Crew
 from dboost.data.blocks import Recipe, read_blocks
 from dboost.data.parts import Part
 from dboost.errors import ShardLostError
@@ -26,11 +25,11 @@ from dboost.protocol import (
     Request,
     Reweigh,
     TargetTotals,
-    combine,
 )
 from dboost.shards import readings
 from dboost.shards.histograms import HistogramBuilder, held_out_sums
 from dboost.shards.loading import cut_into_shards, rows_per_shard
+from dboost.shards.passes import over
 from dboost.shards.replay import replay_stage
 from dboost.shards.shard import N_STATE_SLABS, Shard
 from dboost.shards.sparse import list_if_sparse
@@ -110,7 +109,7 @@ class ShardHost:
         self._store.make_room(sum(shard.state_bytes(plan) for shard in shards), fixed)
         for n_slabs, shard in product(range(1, N_STATE_SLABS), shards):
             shard.reserve(plan, n_slabs)
-        self._over(shards, plan, lambda shard: shard.begin(plan, ensemble.intercept))
+        over(self.crew, shards, plan, lambda shard: shard.begin(plan, ensemble.intercept))
 
     def catch_up(self, stages: Sequence[Stage]) -> None:
         """Apply those of a run's stages that this host lacks."""
@@ -136,19 +135,23 @@ class ShardHost:
             case Advance():
                 return self._advance(shards, request, plan)
             case Measure():
-                return self._over(shards, plan, lambda s: readings.measure(s, request, plan))
+                return over(self.crew, shards, plan, lambda s: readings.measure(s, request, plan))
             case HeldOutSums():
-                return self._over(shards, plan, lambda shard: held_out_sums(shard, request, plan))
+                return over(
+                    self.crew, shards, plan, lambda shard: held_out_sums(shard, request, plan)
+                )
             case LeafResiduals():
-                return self._over(
-                    shards, plan, lambda s: readings.summarise_leaves(s, request, plan)
+                return over(
+                    self.crew, shards, plan, lambda s: readings.summarise_leaves(s, request, plan)
                 )
             case LineProbe():
-                return self._over(shards, plan, lambda s: readings.probe_line(s, request, plan))
+                return over(
+                    self.crew, shards, plan, lambda s: readings.probe_line(s, request, plan)
+                )
             case Reweigh():
-                return self._over(shards, plan, lambda s: readings.reweigh(s, request, plan))
+                return over(self.crew, shards, plan, lambda s: readings.reweigh(s, request, plan))
             case TargetTotals():
-                return self._over(shards, plan, lambda s: readings.target_totals(s, plan))
+                return over(self.crew, shards, plan, lambda s: readings.target_totals(s, plan))
 
     def close(self) -> None:
         self.crew.close()
@@ -166,7 +169,8 @@ class ShardHost:
             or len(self._stages) >= settings.n_estimators
         )
         stage = len(self._stages)
-        return self._over(
+        return over(
+            self.crew,
             shards,
             plan,
             lambda shard: readings.advance(shard, request, plan, stage, may_be_kept_last),
@@ -185,16 +189,6 @@ class ShardHost:
             if not shard.validation or (measured and self._takes_part(shard, plan))
         ]
         return shards[::-1] if self._backwards else shards
-
-    def _over(self, shards: list[Shard], plan: Plan, work: Callable[[Shard], Any]) -> Any:
-        """The sum of `work` over the shards, which the threads take as they come free."""
-        if len(shards) == 1:
-            return work(shards[0])
-        n_scores = sum(shard.n_rows for shard in shards) * plan.n_outputs
-        n_shares = self.crew.shares_for(n_scores * UPDATES_PER_SCORE, len(shards))
-        waiting = iter(shards)
-        shares = self.crew.run(n_shares, lambda _: reduce(combine, map(work, waiting), None))
-        return reduce(combine, shares)
 
     def _drop_damaged(self) -> ShardLostError | None:
         """Checked before any work, so that no request is left half done."""

@@ -179,7 +179,8 @@ class Shard:
         n_states = plan.n_trees * n_folds << plan.greatest_depth + 1 + NODE_SHIFT
         dtype = np.uint16 if n_states <= 1 << 16 else np.uint32
         words: dict[str, tuple[tuple[int, ...], type]] = {}
-        scores = words | {"scores": ((plan.n_outputs, n), np.float64)}
+        scores: dict[str, tuple[tuple[int, ...], type]] = {}
+        scores["scores"] = (plan.n_outputs, n), np.float64
         if plan.class_values is not None:
             scores["classes"] = (n,), np.uint16
         if not self.validation:
